@@ -18,14 +18,14 @@ from PIL import Image
 from playwright.sync_api import Page, expect
 
 from benchmarks.browser import chromium
-from drone_edge.alerts.snapshot import CLOSE_UP_PX, SCENE_PX
 from drone_edge.broker import Broker
-from drone_edge.centre import earth
+from drone_edge.centre import geodesy
 from drone_edge.centre.console.history import History
-from drone_edge.contract import AlertEvent, Health, Info, utc
+from drone_edge.contract import CLOSE_UP_PX, AlertEvent, Health, Info, utc
+from drone_edge.core.pose import Pose
 from drone_edge.demo.flight import FIELD
 from drone_edge.demo.mosquitto import HOST, free_port, mosquitto
-from drone_edge.pose import Pose
+from drone_edge.evidence.snapshots import SCENE_PX
 from drone_edge.synthetic.sky import SkyScene
 
 NODES, NODES_A_SITE, RATE = 500, 10, 500
@@ -50,7 +50,7 @@ class SimulatedNode:
     def __init__(self, number: int) -> None:
         self.name = f"site-{number // NODES_A_SITE}/pole-{number % NODES_A_SITE}"
         self._number, side_deg = number, 360 * (number % NODES_A_SITE) / NODES_A_SITE
-        place = earth.offset(FIELD, 300 * earth.direction(side_deg, 0))
+        place = geodesy.offset(FIELD, 300 * geodesy.direction(side_deg, 0))
         self.pose = Pose(**place.model_dump(), heading_deg=side_deg - 180, tilt_deg=10, field_of_view_deg=60)
 
     def alert(self, sequence: int, epoch: str = "live") -> AlertEvent:

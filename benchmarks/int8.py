@@ -12,16 +12,16 @@ import onnx
 from onnx import inliner
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
-from drone_edge.alerts.rules import Policy
 from drone_edge.calibration.data.reader import read_labelled_set, read_set
 from drone_edge.calibration.quantise.gather import Frames
 from drone_edge.calibration.quantise.qdq import Layers
 from drone_edge.calibration.quantise.ranges import Ranges
 from drone_edge.calibration.samples import spaced_samples
 from drone_edge.calibration.scoring.matching import Classes, Counts, match
+from drone_edge.core.options import Device
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model, load_model
-from drone_edge.options import Device
+from drone_edge.verification.policy import Policy
 
 
 class Feeds(CalibrationDataReader):
@@ -35,7 +35,7 @@ class Feeds(CalibrationDataReader):
 def time_ranges(source: Detector, frames: Frames) -> Ranges:
     ranges, plain_s, ranges_s = Ranges(source, Layers(source.model).inputs.values()), 0.0, 0.0
     # In order of size, so that the plain detector is not slowed by setting itself up again.
-    for sample in sorted(frames.calibration(), key=lambda sample: sample.picture.size):
+    for sample in sorted(frames.calibration(), key=lambda sample: sample.image.size):
         started = time.perf_counter()
         sample.detect(source)
         between = time.perf_counter()

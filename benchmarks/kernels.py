@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
+from drone_edge.core.image import ImageBuffer
 from drone_edge.plugins.detection_nms import DetectionNmsKernel, workspace_bytes
 from drone_edge.plugins.feature_diff import FeatureDiffKernel
 from drone_edge.plugins.head import MAX_LOG_GROWTH, Head, Level, Limits, SizedHead
 from drone_edge.plugins.motion import grid_shape, launch_cell_changes
-from drone_edge.plugins.picture import Picture
 from drone_edge.plugins.preprocess import Normalisation, PreprocessKernel
 
 MIN_SCORE = 0.25
@@ -60,8 +60,8 @@ def time_preprocess(name: str, normalisation: Normalisation, width: int, height:
     data = torch.randint(0, 255, (size,), dtype=torch.uint8, device="cuda")
     out = torch.empty((normalisation.channels, height, width), device="cuda")
     regions = torch.tensor([0, 0, width, height] * 2, dtype=torch.int32, device="cuda")
-    picture = Picture(np.empty(0), name, width, height, (0, pixels), (stride, stride), device=data.data_ptr())
-    kernel = PreprocessKernel(picture, normalisation)
+    image = ImageBuffer(np.empty(0), name, width, height, (0, pixels), (stride, stride), device=data.data_ptr())
+    kernel = PreprocessKernel(image, normalisation)
     arguments = regions.data_ptr(), 1, out.data_ptr(), (width, height), stream()
     read = pixels if normalisation.channels == 1 else size
     title = f"Preprocessing, {name} to {normalisation.colours}, {width}x{height}"
@@ -70,7 +70,9 @@ def time_preprocess(name: str, normalisation: Normalisation, width: int, height:
 
 def time_motion(width: int, height: int) -> None:
     planes = torch.randint(0, 255, (2, height, width), dtype=torch.uint8, device="cuda")
-    now, earlier = (Picture(np.empty(0), "GRAY8", width, height, (0,), (width,), device=p.data_ptr()) for p in planes)
+    now, earlier = (
+        ImageBuffer(np.empty(0), "GRAY8", width, height, (0,), (width,), device=p.data_ptr()) for p in planes
+    )
     out = torch.empty(grid_shape((width, height)), dtype=torch.uint8, device="cuda")
     title, moved = f"Motion, {width}x{height}", planes.nbytes + out.nbytes
     bandwidth_row(title, lambda: launch_cell_changes(now, earlier, out.data_ptr(), stream()), moved)

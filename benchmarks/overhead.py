@@ -9,10 +9,10 @@ import onnxruntime
 
 from benchmarks.speed import run_ours
 from drone_edge.camera.recording import read_frames
-from drone_edge.inference.cpu import cores
+from drone_edge.core.options import Scan
+from drone_edge.inference.cpu.backend import cores
 from drone_edge.inference.scan import plan_scan
 from drone_edge.model.file import load_model
-from drone_edge.options import Scan
 
 REPEATS, RUNS = 6, 50
 
@@ -20,7 +20,7 @@ REPEATS, RUNS = 6, 50
 def bare_seconds(path: Path, video: Path) -> float:
     """ONNX Runtime on a tensor that is ready, at its best."""
     model, rng = load_model(path), np.random.default_rng(0)
-    size = plan_scan(Scan.WHOLE, next(read_frames(video)).picture.size, model.spec).size
+    size = plan_scan(Scan.WHOLE, next(read_frames(video)).image.size, model.spec).size
     feed = {name: rng.random(shape, np.float32) for name, shape in model.spec.input_shapes(size).items()}
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores()  # left to itself it pins its threads, which is often slower

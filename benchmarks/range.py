@@ -10,15 +10,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from drone_edge.alerts.rules import Lookout, Policy
 from drone_edge.calibration.data.clip import Clip, Label, corners
 from drone_edge.calibration.data.reader import read_labelled_set
 from drone_edge.calibration.scoring.matching import holds
-from drone_edge.detections import centres
-from drone_edge.frame import to_image
-from drone_edge.inference.detector import Detector
+from drone_edge.core.detections import centres
+from drone_edge.core.image import ImageBuffer
+from drone_edge.images import to_pil
 from drone_edge.model.file import Model, load_model
-from drone_edge.plugins.picture import Picture
+from drone_edge.pipeline import Pipeline
 
 SHRINKS, FRAMES = (1, 2, 3), 120
 WIDTHS_PX = (0, 4, 6, 8, 12, 1000)
@@ -36,17 +35,13 @@ def trials(clip: Clip, model: Model) -> list[tuple[float, bool]]:
     widths: list[int] = []
     alerted: set[int] = set()
     with ExitStack() as stack:
-        watches = {
-            shrink: (stack.enter_context(Detector(model)), Lookout("cam0", Policy.for_model(model.spec)))
-            for shrink in SHRINKS
-        }
+        pipelines = {shrink: stack.enter_context(Pipeline(model)) for shrink in SHRINKS}
         for frame, labels in islice(clip.frames(), FRAMES):
-            image, drones = to_image(frame.picture), [label for label in labels or () if label.name == "drone"]
+            image, drones = to_pil(frame.image), [label for label in labels or () if label.name == "drone"]
             widths += [visible_width(image, drone) for drone in drones]
             for shrink in set(SHRINKS) - alerted:
-                small = replace(frame, picture=Picture.from_array(np.asarray(image.reduce(shrink))))
-                detector, lookout = watches[shrink]
-                for alert in lookout.see(detector.detect(small), small).alerts:
+                small = replace(frame, image=ImageBuffer.from_array(np.asarray(image.reduce(shrink))))
+                for alert in pipelines[shrink].process_frame(small).alerts:
                     if holds(corners(drones), centres(shrink * np.array([alert.box]))).any():
                         alerted.add(shrink)
     return [(statistics.median(widths) / shrink, shrink in alerted) for shrink in SHRINKS if widths]

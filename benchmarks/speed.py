@@ -18,7 +18,7 @@ import numpy as np
 from drone_edge.calibration.data.clip import Clip, corners
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.scoring.matching import holds
-from drone_edge.detections import centres
+from drone_edge.core.detections import centres
 
 PEERS = ("SAHI", "Ultralytics", "OpenVINO")
 FIRST_SCORED = 30  # a second in

@@ -6,11 +6,11 @@ import time
 import numpy as np
 import torch
 
+from drone_edge.core.options import Temporal
 from drone_edge.export.networks.retinanet import RESNET_101, Design, RetinaNet
 from drone_edge.export.trace import trace
-from drone_edge.inference.cpu import open_session
+from drone_edge.inference.cpu.backend import open_session
 from drone_edge.model.spec import ModelSpec, State
-from drone_edge.options import Temporal
 from drone_edge.plugins.head import Head
 
 SIZE = (1344, 768)  # a 1080p frame scaled to 800x1333, and padded

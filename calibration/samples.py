@@ -12,39 +12,40 @@ from typing import overload
 import numpy as np
 
 from drone_edge.calibration.data.clip import Label, Labels
-from drone_edge.frame import Frame, to_image
+from drone_edge.core.frame import Frame
+from drone_edge.core.image import ImageBuffer
+from drone_edge.core.options import Recipe
+from drone_edge.images import to_pil
 from drone_edge.inference.backend import Heads
 from drone_edge.inference.detector import Detector
 from drone_edge.model.spec import ModelSpec
-from drone_edge.options import Recipe
-from drone_edge.plugins.picture import Picture
 
 SPACING_S = 0.25  # closer frames are nearly alike
 
 
 @dataclass(frozen=True)
 class Sample:
-    picture: Picture
-    earlier: Picture | None  # None pairs the picture with itself
+    image: ImageBuffer
+    earlier: ImageBuffer | None  # None pairs the image with itself
     labels: Labels | None
 
     def detect(self, detector: Detector, heads: list[Heads] | None = None) -> np.ndarray:
-        return detector.detect_still(self.picture, self.earlier, heads).rows
+        return detector.detect_still(self.image, self.earlier, heads).rows
 
 
 def spaced_samples(
     frames: Iterable[tuple[Frame, Labels | None]], spec: ModelSpec, *, labelled: bool
 ) -> Iterator[tuple[float, Sample]]:
     """Each with its seconds from the first frame."""
-    recent: deque[Picture] = deque(maxlen=spec.lag if spec.states else 0)
+    recent: deque[ImageBuffer] = deque(maxlen=spec.lag if spec.states else 0)
     first_s, next_s = None, 0.0
     for frame, labels in frames:
-        first_s = frame.captured.steady_s if first_s is None else first_s
-        if (time_s := frame.captured.steady_s - first_s) >= next_s and not (labelled and labels is None):
-            is_paired = recent and recent[0].size == frame.picture.size
-            yield time_s, Sample(frame.picture, recent[0] if is_paired else None, labels)
+        first_s = frame.captured.monotonic_s if first_s is None else first_s
+        if (time_s := frame.captured.monotonic_s - first_s) >= next_s and not (labelled and labels is None):
+            is_paired = recent and recent[0].size == frame.image.size
+            yield time_s, Sample(frame.image, recent[0] if is_paired else None, labels)
             next_s = time_s + SPACING_S - 1e-3
-        recent.append(frame.picture)
+        recent.append(frame.image)
 
 
 class Reservoir(Sequence[Sample]):
@@ -78,19 +79,21 @@ def augmented_sample(recipe: Recipe, samples: Sequence[Sample], number: int) -> 
     """Sample `number`, joined by others if the recipe is a grid. Both frames of a pair change alike."""
     from drone_edge.calibration.augment.recipes import Example, augmented
 
-    def transform(picture_of: Callable[[Sample], Picture]) -> Example:
+    def transform(image_of: Callable[[Sample], ImageBuffer]) -> Example:
         rng = random.Random(number)
         numbers = iter([number, *rng.choices(range(len(samples)), k=20)])
 
         def draw() -> Example:
             sample = samples[next(numbers)]
-            return Example(np.asarray(to_image(picture_of(sample))), sample.labels or ())
+            return Example(np.asarray(to_pil(image_of(sample))), sample.labels or ())
 
         return augmented(recipe, draw, number)
 
-    now = transform(lambda sample: sample.picture)
-    earlier = transform(lambda sample: sample.earlier or sample.picture) if samples[number].earlier else None
-    return Sample(Picture.from_array(now.pixels), Picture.from_array(earlier.pixels) if earlier else None, now.labels)
+    now = transform(lambda sample: sample.image)
+    earlier = transform(lambda sample: sample.earlier or sample.image) if samples[number].earlier else None
+    return Sample(
+        ImageBuffer.from_array(now.pixels), ImageBuffer.from_array(earlier.pixels) if earlier else None, now.labels
+    )
 
 
 def as_labels(rows: np.ndarray, names: Sequence[str]) -> Labels:

@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-from drone_edge.errors import InputError
-from drone_edge.options import DEFAULT_BROKER
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import DEFAULT_BROKER
 
 KEEPALIVE_S = 15
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}

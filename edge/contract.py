@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
 
-from drone_edge.pose import Pose, Position
+from drone_edge.core.pose import Pose, Position
 
 ROOT = "drone-edge"
 ALERT_TYPE = "drone-edge.alert."
@@ -22,6 +22,7 @@ def _topic_level(name: str) -> str:
 
 
 def time_text(time: datetime) -> str:
+    """Format a time as the messages do: RFC 3339, to the millisecond."""
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
@@ -34,14 +35,18 @@ Corners = Annotated[tuple[Pixels, Pixels, Pixels, Pixels], Field(description="x1
 
 
 def utc(unix_s: float) -> datetime:
+    """Convert a Unix time."""
     return datetime.fromtimestamp(unix_s, timezone.utc)
 
 
-def place(box: tuple[float, float, float, float]) -> str:
+def centre_text(box: tuple[float, float, float, float]) -> str:
+    """Format a box's centre for people."""
     return f"({(box[0] + box[2]) / 2:.0f}, {(box[1] + box[3]) / 2:.0f})"
 
 
-class Node(BaseModel):
+class NodeName(BaseModel):
+    """The two topic levels that name a node."""
+
     site: Name = "default"
     node: Name = Field(default_factory=socket.gethostname, validate_default=True)
 
@@ -51,6 +56,8 @@ class Node(BaseModel):
 
 
 class Payload(BaseModel):
+    """The base of every JSON message."""
+
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True, protected_namespaces=())
 
 
@@ -89,20 +96,26 @@ class AlertEvent(Payload):
 
     def __str__(self) -> str:
         data = self.data
-        when, kind = self.time.astimezone().strftime("%Y-%m-%d %H:%M:%S"), self.type.removeprefix(ALERT_TYPE).upper()
-        where = f"{self.source.removeprefix(ROOT + '/')}/{data.camera} at {place(data.box)}"
+        when = self.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+        kind = self.type.removeprefix(ALERT_TYPE).upper()
+        where = f"{self.source.removeprefix(ROOT + '/')}/{data.camera} at {centre_text(data.box)}"
         line = f"{when}  {kind:6}  {data.label} {data.confidence:.0%}  {where}  track {data.track_id}"
         line += "  (test)" if data.test else ""
         return "".join(filter(str.isprintable, line))  # a node's text must not steer a terminal
 
 
-class Detection(Payload):
+class DetectedObject(Payload):
+    """One detection in the JSON of `detect`."""
+
     label: str
     score: Score
     box: Corners
+    track_id: str | None = None
 
 
-class TrackedObject(Detection):
+class TrackedObject(DetectedObject):
+    """One track in the message `tracks`."""
+
     track_id: str
     azimuth_deg: Degrees | None = None
     elevation_deg: Degrees | None = None
@@ -110,7 +123,7 @@ class TrackedObject(Detection):
 
 
 class Tracks(Payload):
-    """On `tracks`."""
+    """The message on `tracks`."""
 
     camera: str
     time: Time
@@ -125,6 +138,8 @@ Sight = Literal["ok", "starting", "no frames", "frozen", "black", "washed out"]
 
 
 class CameraHealth(Payload):
+    """One camera's part of `health`."""
+
     sight: Sight = "ok"
     fps: float = Field(description="Frames inferred each second, lately")
     frames: int
@@ -137,7 +152,7 @@ class CameraHealth(Payload):
 
 
 class Health(Payload):
-    """On `health`."""
+    """The message on `health`."""
 
     status: Status
     causes: list[str]
@@ -153,7 +168,7 @@ class Health(Payload):
 
 
 class Info(Payload):
-    """On `info`."""
+    """The message on `info`."""
 
     versions: dict[str, str]
     model: str

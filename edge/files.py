@@ -8,24 +8,38 @@ from typing import Any
 
 import tomli
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 
 MAX_TEXT_BYTES = 1_000_000
 
 
 def default_state_dir() -> Path:
-    """Holds the outbox and the engine cache."""
+    """Return the folder that holds the outbox and the engine cache."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "drone-edge"
 
 
-def lend_engines(state_dir: Path, borrower: Path) -> None:
-    """Let a passing state folder use a lasting one's engines, which take minutes to build."""
-    for folder in (state_dir / "engines", borrower):
+def share_engines(state_dir: Path, temporary: Path) -> None:
+    """Let a temporary state folder use the engines of a permanent one, because they take minutes to build."""
+    for folder in (state_dir / "engines", temporary):
         folder.mkdir(parents=True, exist_ok=True)
-    (borrower / "engines").symlink_to((state_dir / "engines").resolve())
+    (temporary / "engines").symlink_to((state_dir / "engines").resolve())
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path as a user typed it, with `~` expanded."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - unlike Path's, it never raises
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder for output, or raise `InputError`."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot save to {folder}: {error.strerror}") from None
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """Read a UTF-8 text file, or raise `InputError`."""
     try:
         if path.stat().st_size > limit:
             raise InputError(f"cannot read {path}: it is over the limit of {limit // 1_000_000} MB")
@@ -37,7 +51,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Top-level keys may be spelt as options are, with hyphens."""
+    """Read a TOML file. Top-level keys may be spelt with hyphens, as options are."""
     try:
         return {key.replace("-", "_"): value for key, value in tomli.loads(read_text(path)).items()}
     except tomli.TOMLDecodeError as error:

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 
 Weights = dict[str, torch.Tensor]
 

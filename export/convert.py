@@ -4,11 +4,11 @@ import logging
 
 from pydantic import ValidationError
 
-from drone_edge.errors import InputError, describe
+from drone_edge.core.errors import InputError, describe
+from drone_edge.core.options import Arch
 from drone_edge.export.request import Imported, Request
 from drone_edge.export.verify import verify
 from drone_edge.model.file import Model, refuse_impostor
-from drone_edge.options import Arch
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, ValidationError
 
-from drone_edge.errors import InputError, describe
+from drone_edge.core.errors import InputError, describe
 from drone_edge.export.checkpoint import Weights
 from drone_edge.files import read_text
 from drone_edge.plugins.head import Head, Level

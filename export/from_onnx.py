@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.export.request import Imported, Request
 from drone_edge.export.simplify import simplified
 from drone_edge.files import read_toml
-from drone_edge.inference.cpu import open_session
+from drone_edge.inference.cpu.backend import open_session
 from drone_edge.model.adapt import adapt, check_width, image_input, score_columns
 from drone_edge.model.description import Description, Part
 from drone_edge.model.file import METADATA_KEY, Model, parse_onnx

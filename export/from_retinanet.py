@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torchvision.models import detection
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import Temporal
 from drone_edge.export import detectron2
 from drone_edge.export.checkpoint import Weights, count_of, load_exactly, shape_of
 from drone_edge.export.networks.retinanet import Design, RetinaNet
 from drone_edge.export.request import Imported, Request
 from drone_edge.export.trace import IMAGENET, detect_with, trace
 from drone_edge.model.spec import ModelSpec, State
-from drone_edge.options import Temporal
 from drone_edge.plugins.head import Head, Level, Limits
 
 _TOWER = "head.classification_head.conv.{}.0.weight"

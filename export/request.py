@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import Arch, Temporal
 from drone_edge.model.file import Model
 from drone_edge.model.spec import ModelSpec, Size
-from drone_edge.options import Arch, Temporal
 from drone_edge.plugins.head import Limits
 
 Spec = TypeVar("Spec", bound=ModelSpec)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.core.image import ImageBuffer
 from drone_edge.export.request import Imported
 from drone_edge.inference.backend import Pass
-from drone_edge.inference.cpu import CpuBackend
+from drone_edge.inference.cpu.backend import CpuBackend
 from drone_edge.inference.scan import Plan
 from drone_edge.model.spec import Size
-from drone_edge.plugins.picture import Picture
 from drone_edge.plugins.preprocess import preprocess
 from drone_edge.synthetic.sky import SkyScene
 
@@ -32,9 +32,9 @@ def _verify_at(imported: Imported, size: Size) -> int:
     scene, grain = SkyScene(size), np.random.default_rng(0).normal(0, 4, (2, size[1], size[0], 3))
     inputs = np.empty((2, 1, spec.normalisation.channels, size[1], size[0]), np.float32)
     for step, time_s in enumerate((4.0, 4.2)):
-        picture = Picture.from_array((scene.render(time_s) + grain[step]).clip(0, 255).astype(np.uint8))
-        preprocess(picture, plan.canvases[0], spec.normalisation, inputs[step, 0])
-        ours, _ = backend.infer(plan.canvases[0], [Pass(picture, read=step, write=1 - step)], limits)
+        image = ImageBuffer.from_array((scene.render(time_s) + grain[step]).clip(0, 255).astype(np.uint8))
+        preprocess(image, plan.canvases[0], spec.normalisation, inputs[step, 0])
+        ours, _ = backend.infer(plan.canvases[0], [Pass(image, read=step, write=1 - step)], limits)
     theirs = imported.detect(inputs[1], inputs[0], limits)
     for first, second in ((ours, theirs), (theirs, ours)):
         best = first[:_BEST]

@@ -15,7 +15,7 @@ MAX_LOG_GROWTH = math.log(1000 / 16)  # the bound on size deltas that torchvisio
 
 
 class Limits(NamedTuple):
-    """What may change without a new engine: the raw score to exceed, and where the picture ends in the input."""
+    """What may change without a new engine: the raw score to exceed, and where the image ends in the input."""
 
     threshold: float
     right: float = math.inf
@@ -45,7 +45,7 @@ class Head:
     every_class: bool = False  # whether each class of an anchor is a candidate, or only its best
     top_k: int = 4096
     top_k_per_level: bool = False
-    clip: bool = False  # whether boxes are clipped to the picture before NMS
+    clip: bool = False  # whether boxes are clipped to the image before NMS
     iou: float = 0.5
     across_classes: bool = False  # whether a box also suppresses those of other classes
     max_detections: int = 300

@@ -1,12 +1,13 @@
-"""Motion analysis: how much each small square of a picture has changed since an earlier one."""
+"""Motion analysis: how much each small square of an image has changed since an earlier one."""
 
 import math
 from ctypes import c_int, c_void_p
 
 import numpy as np
 
+from drone_edge.core.image import ImageBuffer
 from drone_edge.plugins import nvrtc
-from drone_edge.plugins.picture import YUV_FORMATS, Picture
+from drone_edge.plugins.component import device_components
 
 CELL_PX = 16
 _BAND_CELLS = 8  # a band's differences stay in the CPU's cache
@@ -17,10 +18,10 @@ def grid_shape(size: tuple[int, int]) -> tuple[int, int]:
     return math.ceil(size[1] / CELL_PX), math.ceil(size[0] / CELL_PX)
 
 
-def cell_changes(picture: Picture, earlier: Picture) -> np.ndarray:
+def cell_changes(image: ImageBuffer, earlier: ImageBuffer) -> np.ndarray:
     """The reference. Each cell's highest difference less its lowest, up to 255, so a change of exposure cancels."""
-    now, before = (each.components()[_brightness(each)][1] for each in (picture, earlier))
-    rows, columns = grid_shape(picture.size)
+    now, before = (each.brightness() for each in (image, earlier))
+    rows, columns = grid_shape(image.size)
     highs, lows = np.empty((2, rows, columns * CELL_PX), np.int16)
     for top in range(0, rows, _BAND_CELLS):
         band, cells = slice(top * CELL_PX, (top + _BAND_CELLS) * CELL_PX), slice(top, top + _BAND_CELLS)
@@ -39,14 +40,9 @@ def _whole_cells(band: np.ndarray) -> np.ndarray:
     return band.reshape(-1, CELL_PX, band.shape[1])
 
 
-def _brightness(picture: Picture) -> int:
-    """Luma, or green in its place."""
-    return 0 if picture.format in YUV_FORMATS else 1
-
-
-def launch_cell_changes(picture: Picture, earlier: Picture, out: int, stream: int) -> None:
-    """`cell_changes` for pictures in device memory."""
-    now, before = (each.device_components()[_brightness(each)] for each in (picture, earlier))
-    grid = math.ceil(picture.width / _THREADS), grid_shape(picture.size)[0]
-    arguments = now, before, c_int(picture.width), c_int(picture.height), c_void_p(out)
+def launch_cell_changes(image: ImageBuffer, earlier: ImageBuffer, out: int, stream: int) -> None:
+    """`cell_changes` for images in device memory."""
+    now, before = (device_components(each)[each.brightness_index] for each in (image, earlier))
+    grid = math.ceil(image.width / _THREADS), grid_shape(image.size)[0]
+    arguments = now, before, c_int(image.width), c_int(image.height), c_void_p(out)
     nvrtc.load("motion.cu", CELL=CELL_PX).launch("cell_changes", grid, _THREADS, stream, *arguments)

@@ -1,4 +1,4 @@
-"""Preprocessing: regions of a picture to a model's planar FP32 input."""
+"""Preprocessing: regions of an image to a model's planar FP32 input."""
 
 import ctypes
 import math
@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from drone_edge.core.image import Component, ImageBuffer
 from drone_edge.plugins import nvrtc
-from drone_edge.plugins.picture import Component, DeviceComponent, Picture
+from drone_edge.plugins.component import DeviceComponent, device_components
 
 _BAND_PIXELS = 1 << 16  # a band's intermediate arrays stay in the CPU's cache
 _THREADS, _RUN, _ROWS = 128, 4, 4
@@ -24,7 +25,7 @@ class Rect(NamedTuple):
 
 
 class Region(NamedTuple):
-    """A part of the picture and its place in the input. Places must not overlap."""
+    """A part of the image and its place in the input. Places must not overlap."""
 
     source: Rect
     target: Rect
@@ -47,17 +48,17 @@ class Normalisation:
     def channels(self) -> int:
         return 1 if self.colours == "grey" else 3
 
-    def coefficients(self, picture: Picture) -> np.ndarray:
+    def coefficients(self, image: ImageBuffer) -> np.ndarray:
         """A row for each channel: three weights, bias, lowest value, highest value, padding."""
         limits = [(0, 255, padding) for padding in self.padding]
-        rows = np.hstack([picture.colour_matrix(self.colours), limits])
+        rows = np.hstack([image.colour_matrix(self.colours), limits])
         rows[:, 3:] -= np.array(self.mean)[:, None]
         return (rows / np.array(self.std)[:, None]).astype(np.float32)
 
 
-def preprocess(picture: Picture, regions: Sequence[Region], normalisation: Normalisation, out: np.ndarray) -> None:
+def preprocess(image: ImageBuffer, regions: Sequence[Region], normalisation: Normalisation, out: np.ndarray) -> None:
     """The reference. Fills `out`, shaped (channels, height, width); scaling is bilinear."""
-    coefficients, components = normalisation.coefficients(picture).tolist(), picture.components()
+    coefficients, components = normalisation.coefficients(image).tolist(), image.components()
     used = [k for k in range(3) if any(row[k] for row in coefficients)]
     if sum(target.width * target.height for _, target in regions) < out[0].size:
         for plane, row in zip(out, coefficients, strict=True):
@@ -113,11 +114,11 @@ class _Source(ctypes.Structure):
 
 
 class PreprocessKernel:
-    """`preprocess` for a picture in device memory."""
+    """`preprocess` for an image in device memory."""
 
-    def __init__(self, picture: Picture, normalisation: Normalisation) -> None:
-        coefficients = normalisation.coefficients(picture)
-        self._source = _Source(tuple(picture.device_components()), tuple(coefficients.flat))
+    def __init__(self, image: ImageBuffer, normalisation: Normalisation) -> None:
+        coefficients = normalisation.coefficients(image)
+        self._source = _Source(tuple(device_components(image)), tuple(coefficients.flat))
         components = 3 if coefficients[:, 1:3].any() else 1
         self._module = nvrtc.load("preprocess.cu", CHANNELS=normalisation.channels, COMPONENTS=components, ROWS=_ROWS)
 

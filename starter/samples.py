@@ -105,9 +105,9 @@ def _crop(clip: Clip, rng: np.random.Generator) -> Scene:
     return Scene(np.array(pair, np.float32), near, pan, is_photo=rng.random() < 0.08)
 
 
-def _texture(picture: np.ndarray, centre: Iterable[float], side: int) -> tuple[float, float]:
+def _texture(image: np.ndarray, centre: Iterable[float], side: int) -> tuple[float, float]:
     """The mean level round a point, and its spread."""
-    mean, spread = cv2.meanStdDev(cv2.getRectSubPix(picture, (side, side), tuple(map(round, centre))))
+    mean, spread = cv2.meanStdDev(cv2.getRectSubPix(image, (side, side), tuple(map(round, centre))))
     return mean.item(), spread.item()
 
 

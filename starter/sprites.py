@@ -88,8 +88,8 @@ def generate(label: str, thermal: bool, rng: np.random.Generator) -> Sprite:
         build, beat = rng.integers(2**32), rng.uniform(0, math.tau)
         beats = (beat, beat + rng.choice([0.1, rng.uniform(0.5, 5.8)], p=[0.25, 0.75]))
         poses = [shapes.bird(np.random.default_rng(build), phase) for phase in beats]
-    pictures = [np.asarray(shapes.draw(*pair), np.float32) / 255 for pair in zip(poses, (view, turned), strict=True)]
-    tone, opacity = np.stack(pictures, axis=2).transpose(3, 0, 1, 2)
+    images = [np.asarray(shapes.draw(*pair), np.float32) / 255 for pair in zip(poses, (view, turned), strict=True)]
+    tone, opacity = np.stack(images, axis=2).transpose(3, 0, 1, 2)
     # Sunlit paint is brighter than the sky on top and darker beneath; all else is a silhouette.
     lit = np.linspace(1.6, -0.6, shapes.SIDE_PX, dtype=np.float32)[:, None, None]
     shade = rng.uniform(-220, -60) if thermal else rng.uniform(25, 110)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from drone_edge.inference.gpu import Gpu
+from drone_edge.inference.tensorrt.gpu import Gpu
 from drone_edge.plugins import nvrtc
 from tests.support import host_cuda
 

@@ -2,11 +2,11 @@ import json
 from pathlib import Path
 
 from drone_edge.contract import AlertEvent
-from tests.support.alerts import ORIGIN, alert
+from tests.support.alerts import BUILDER, alert
 
 
 def test_an_alert_has_the_published_fields():
-    event = json.loads(ORIGIN.event(alert(), "e1", 812).model_dump_json())
+    event = json.loads(BUILDER.alert_event(alert(), "e1", 812).model_dump_json())
     assert isinstance(event["data"].pop("clock_synced"), bool)
     assert event == json.loads("""{
         "specversion": "1.0", "id": "e1-812-t-1", "source": "drone-edge/airport/north-3",

@@ -1,4 +1,4 @@
-"""Gishyan's blending augmenters (2.3.1). Each lays an altered copy over the picture, through a mask."""
+"""Gishyan's blending augmenters (2.3.1). Each lays an altered copy over the image, through a mask."""
 
 import cv2
 import numpy as np

@@ -18,7 +18,7 @@ def gaussian_blur(pixels: np.ndarray, rng: Generator) -> np.ndarray:
 
 
 def motion_blur(pixels: np.ndarray, rng: Generator) -> np.ndarray:
-    # An even kernel would move the picture half a pixel off its boxes, so the streak ends in two halves.
+    # An even kernel would move the image half a pixel off its boxes, so the streak ends in two halves.
     middle = MOTION_PX // 2
     streak = np.zeros((MOTION_PX + 1, MOTION_PX + 1), np.float32)
     streak[:, middle] = 0.5, *[1] * (MOTION_PX - 1), 0.5

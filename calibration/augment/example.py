@@ -1,4 +1,4 @@
-"""A picture with its labels, and the exact moves that keep boxes upright."""
+"""An image with its labels, and the exact moves that keep boxes upright."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Example(NamedTuple):
 
 
 def clipped(labels: Labels, size: tuple[int, int]) -> Labels:
-    """Drops only boxes with nothing left in the picture: a far drone may be under a pixel wide."""
+    """Drops only boxes with nothing left in the image: a far drone may be under a pixel wide."""
     width, height = size
     cut = (Label(max(a, 0), max(b, 0), min(c, width), min(d, height), name) for a, b, c, d, name in labels)
     return tuple(label for label in cut if label.x1 < label.x2 and label.y1 < label.y2)

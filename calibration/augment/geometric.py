@@ -13,7 +13,7 @@ from drone_edge.calibration.data.clip import Label
 Move = Callable[[np.ndarray], np.ndarray]
 
 OUTLINE_STEP_PX = 0.25
-_STRIP_ROWS = 256  # bounds the memory that the coordinates of a large picture take
+_STRIP_ROWS = 256  # bounds the memory that the coordinates of a large image take
 
 
 def elastic(example: Example, rng: Generator) -> Example:
@@ -46,7 +46,7 @@ def rotation(example: Example, rng: Generator) -> Example:
 
 
 def polar_warp(example: Example, rng: Generator) -> Example:
-    """Bends the radius and twists the angle. Unlike an unrolled picture, this has no seam to cut a box in two."""
+    """Bends the radius and twists the angle. Unlike an unrolled image, this has no seam to cut a box in two."""
     corner_px = abs(complex(*example.size)) / 2
     power, twist = rng.uniform(0.85, 1.15), float(np.radians(rng.uniform(-45, 45)))
 
@@ -93,7 +93,7 @@ def _carried(label: Label, forward: Move, backward: Move, size: tuple[int, int])
     """Bounds what stays in view. The whole outline is followed, since warps bend the sides beyond the corners."""
     points = forward(_outline(*label[:4]))
     seen = points[_within(points, 0, 0, *size)]
-    if len(seen) < len(points):  # the picture's edge is then part of the outline
+    if len(seen) < len(points):  # the image's edge is then part of the outline
         edge = _outline(0, 0, *size)
         seen = np.concatenate([seen, edge[_within(backward(edge), *label[:4])]])
     if not len(seen):

@@ -1,4 +1,4 @@
-"""Gishyan's grids (2.3.5): many pictures joined into one, three to a row."""
+"""Gishyan's grids (2.3.5): many images joined into one, three to a row."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ MAX_GRID_SIDE_PX = 4096  # a grid of 4K frames would be larger than the other co
 
 
 def fitted(cells: Sequence[Example]) -> list[Example]:
-    """Scales each row's pictures to its lowest, then every row to the narrowest, so that all keep their shapes."""
+    """Scales each row's images to its lowest, then every row to the narrowest, so that all keep their shapes."""
     widths, heights = np.array([cell.size for cell in cells]).T.reshape(2, -1, COLUMNS)
     aspects = widths / heights
     row_aspects = aspects.sum(axis=1)

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from drone_edge.alerts.policy import means_drone
 from drone_edge.calibration.augment.blurring import gaussian_blur
 from drone_edge.calibration.augment.example import Example, clipped, mirrored, resized, shifted
 from drone_edge.calibration.data.clip import Label
+from drone_edge.verification.policy import means_drone
 
 CROP_CHANCE = 3 / 5
 CROP_SIZE = 512, 512

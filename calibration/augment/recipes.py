@@ -9,7 +9,7 @@ from numpy.random import Generator
 from drone_edge.calibration.augment import blending, blurring, geometric, grids
 from drone_edge.calibration.augment.example import Example, clipped, resized
 from drone_edge.calibration.augment.mddpe import mddpe
-from drone_edge.options import Recipe
+from drone_edge.core.options import Recipe
 
 __all__ = ["Example", "augmented"]
 

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from drone_edge.alerts.policy import means_drone
 from drone_edge.calibration.augment.example import Example, clipped
 from drone_edge.calibration.augment.recipes import augmented
 from drone_edge.calibration.data.clip import IGNORED, Clip, Labels
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.data.writer import new_folder, writing_set
 from drone_edge.calibration.progress import progress
-from drone_edge.errors import InputError
-from drone_edge.frame import to_image
-from drone_edge.options import Recipe, SetFormat
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import Recipe, SetFormat
+from drone_edge.images import to_pil
+from drone_edge.verification.policy import means_drone
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +74,10 @@ def _thinned(clips: Sequence[Clip], every_s: float) -> Iterator[tuple[str, Image
         kept_s = -math.inf
         for frame, labels in clip.frames():
             # Rounded, so that the clock's value at the start cannot change which frames are kept.
-            if labels is not None and round(frame.captured.steady_s - kept_s, 4) >= every_s:
-                kept_s = frame.captured.steady_s
+            if labels is not None and round(frame.captured.monotonic_s - kept_s, 4) >= every_s:
+                kept_s = frame.captured.monotonic_s
                 name = clip.path.stem[:_STEM_CHARS] + ("" if clip.is_still else f"-{frame.number}")
-                yield name, to_image(frame.picture), clipped(labels, frame.picture.size)
+                yield name, to_pil(frame.image), clipped(labels, frame.image.size)
 
 
 def _cells_from(first: int, count: int, rng: np.random.Generator) -> Iterator[int]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from drone_edge.camera.recording import UNSTAMPED_FPS, is_image, read_frames
-from drone_edge.errors import InputError
-from drone_edge.frame import Frame, Moment
+from drone_edge.core.errors import InputError
+from drone_edge.core.frame import Frame, Timestamp
 
 IGNORED = ""  # the name of a region in which nothing counts, either as found or as missed
 
@@ -46,8 +46,8 @@ class Clip:
     def frames(self) -> Iterator[tuple[Frame, Labels | None]]:
         """Decodes as it goes. Labels are in pixels."""
         for frame in _sequence(self.path) if self.path.is_dir() else read_frames(self.path):
-            labels, (width, height) = self.truth.get(frame.number), frame.picture.size
-            if labels and self.size not in (None, frame.picture.size):
+            labels, (width, height) = self.truth.get(frame.number), frame.image.size
+            if labels and self.size not in (None, frame.image.size):
                 raise InputError(f"{self.path} is {width}x{height}, but its labels are for a size of {self.size}")
             if labels and self.relative:
                 labels = tuple(Label(a * width, b * height, c * width, d * height, name) for a, b, c, d, name in labels)
@@ -55,7 +55,7 @@ class Clip:
 
 
 def _sequence(folder: Path) -> Iterator[Frame]:
-    started = Moment.now()
+    started = Timestamp.now()
     images = [path for path in folder.iterdir() if is_image(path) and not path.name.startswith(".")]
     for number, path in enumerate(sorted(images, key=lambda path: (len(path.name), path.name))):
         (frame,) = read_frames(path)

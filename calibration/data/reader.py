@@ -1,4 +1,4 @@
-"""Find a data set's pictures and pair them with their labels, whatever its layout."""
+"""Find a data set's images and pair them with their labels, whatever its layout."""
 
 import functools
 import json
@@ -16,7 +16,7 @@ import yaml
 from drone_edge.calibration.data import formats
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.camera.recording import is_image
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.files import read_text
 
 VIDEO_SUFFIXES = {

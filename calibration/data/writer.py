@@ -10,8 +10,8 @@ from typing import Any
 from PIL import Image
 
 from drone_edge.calibration.data.clip import IGNORED, Labels
-from drone_edge.errors import InputError
-from drone_edge.options import SetFormat
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import SetFormat
 
 JPEG_QUALITY = 95
 

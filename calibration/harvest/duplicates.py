@@ -9,8 +9,8 @@ from collections import deque
 import numpy as np
 
 from drone_edge.calibration.data.clip import Label, Labels
-from drone_edge.frame import to_image
-from drone_edge.plugins.picture import Picture
+from drone_edge.core.image import ImageBuffer
+from drone_edge.images import to_pil
 
 REMEMBERED = 1000  # distinct frames; raising it finds repeats that lie farther apart, more slowly
 CHANGED_LEVELS, CHANGED_SHARE = 12, 0.05  # a scene is new when this share of its cells differ by this much
@@ -20,9 +20,9 @@ SIZE_RATIO = 1.3
 Scene = np.ndarray
 
 
-def scene_of(picture: Picture) -> Scene:
+def scene_of(image: ImageBuffer) -> Scene:
     """32x18 grey cells, each a mean, so that sensor noise cancels."""
-    return np.asarray(to_image(picture, size=(128, 72)).convert("L").reduce(4), np.int16)
+    return np.asarray(to_pil(image, size=(128, 72)).convert("L").reduce(4), np.int16)
 
 
 class Novelty:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from drone_edge.alerts.rules import Policy
 from drone_edge.calibration.data.clip import Label, Labels
 from drone_edge.calibration.harvest.duplicates import Scene, scene_of
-from drone_edge.detections import Box, Detections, overlaps
-from drone_edge.frame import Frame
-from drone_edge.tracking.tracker import Track, Tracker
+from drone_edge.core.detections import Box, Detections, overlaps
+from drone_edge.core.frame import Frame
+from drone_edge.pipeline import FrameResult, Pipeline
+from drone_edge.tracking.track import Track
 
 HINDSIGHT_FRAMES = 15  # a verdict waits this long, so that a track can vouch for its own first frames
 SUSPECT_SHARE = 0.1  # of a track's evidence; raising it lets more drones be labelled as something else
@@ -101,17 +101,19 @@ class _Waiting(NamedTuple):
 
 @dataclass(frozen=True)
 class Judge:
-    policy: Policy
+    pipeline: Pipeline
     confident: float
     is_drone_free: bool
 
-    def verdicts(self, seen: Iterable[tuple[Frame, Detections]]) -> Iterator[Verdict]:
-        tracker, waiting = Tracker(), deque[_Waiting]()
-        for frame, detections in seen:
-            tracker.update(detections, frame.captured.steady_s)
-            sightings = list(_sightings(tracker.tracks, detections))
-            missed = list(self._missed(tracker.tracks, frame.picture.size))
-            waiting.append(_Waiting(frame.number, scene_of(frame.picture), sightings, missed, detections.limited))
+    def verdicts(self, results: Iterable[FrameResult]) -> Iterator[Verdict]:
+        """`results` must come from the pipeline one by one, as its tracks are read after each."""
+        waiting = deque[_Waiting]()
+        for result in results:
+            frame = result.frame
+            detections = result.raw_detections
+            sightings = list(_sightings(self.pipeline.tracker.tracks, detections))
+            missed = list(self._missed(self.pipeline.tracker.tracks, frame))
+            waiting.append(_Waiting(frame.number, scene_of(frame.image), sightings, missed, detections.is_truncated))
             if len(waiting) > HINDSIGHT_FRAMES:
                 yield self._verdict(waiting.popleft())
         yield from map(self._verdict, waiting)
@@ -122,27 +124,27 @@ class Judge:
         return Verdict(frame.number, (*marks, *frame.missed), frame.scene, self.is_drone_free)
 
     def _is_ruled_out(self, number: int) -> bool:
-        return self.is_drone_free and number in self.policy.drone_classes
+        return self.is_drone_free and number in self.pipeline.policy.drone_classes
 
     def _site_mark(self, sighting: _Sighting, is_crowded: bool) -> Mark:
         track, box, score, number, rivals = sighting
-        drones = self.policy.drone_classes
+        drones = self.pipeline.policy.drone_classes
         # A drone labelled as a bird is the costliest mistake, so a little evidence of one is enough to object.
-        as_drone = sum(track.evidence.get(drone, 0) for drone in drones)
-        may_be_drone = number not in drones and as_drone > SUSPECT_SHARE * sum(track.evidence.values())
+        as_drone = sum(track.class_scores.get(drone, 0) for drone in drones)
+        may_be_drone = number not in drones and as_drone > SUSPECT_SHARE * sum(track.class_scores.values())
         doubts = {
             Doubt.CROWDED: is_crowded,
             Doubt.WEAK: score < self.confident,
             Doubt.UNTRACKED: not track.is_confirmed,
             Doubt.DISPUTED: may_be_drone or rivals | {track.best_class} != {number},
         }
-        return Mark(box, self.policy.labels[number], score, next(filter(doubts.get, doubts), None))
+        return Mark(box, self.pipeline.policy.labels[number], score, next(filter(doubts.get, doubts), None))
 
     def _drone_free_mark(self, sighting: _Sighting, is_crowded: bool) -> Mark:
         """Left bare, a bird would teach that birds are background. So it takes its track's best name but a drone's."""
         track, box, score, number, _ = sighting
-        others = {n: amount for n, amount in track.evidence.items() if not self._is_ruled_out(n)}
-        total, is_false = sum(track.evidence.values()), self._is_ruled_out(number)
+        others = {n: amount for n, amount in track.class_scores.items() if not self._is_ruled_out(n)}
+        total, is_false = sum(track.class_scores.values()), self._is_ruled_out(number)
         doubts = {
             Doubt.CROWDED: is_crowded,
             Doubt.UNTRACKED: not track.is_confirmed,
@@ -150,25 +152,29 @@ class Judge:
             Doubt.DISPUTED: max(others.values(), default=0) <= RENAME_SHARE * total,
         }
         if doubt := next(filter(doubts.get, doubts), None):
-            return Mark(box, self.policy.labels[number], score, None if is_false else doubt, is_false, is_label=False)
-        return Mark(box, self.policy.labels[max(others, key=others.__getitem__)], score, is_false=is_false)
+            return Mark(
+                box, self.pipeline.policy.labels[number], score, None if is_false else doubt, is_false, is_label=False
+            )
+        return Mark(box, self.pipeline.policy.labels[max(others, key=others.__getitem__)], score, is_false=is_false)
 
-    def _missed(self, tracks: list[Track], size: tuple[int, int]) -> Iterator[Mark]:
+    def _missed(self, tracks: list[Track], frame: Frame) -> Iterator[Mark]:
         """Objects that should still be in view. Training on their frame would teach the miss."""
         for track in tracks:
-            x, y = track.motion.position.real, track.motion.position.imag
-            is_lost = track.is_confirmed and track.misses and 0 <= x < size[0] and 0 <= y < size[1]
-            was_real = track.mean_score(sum(track.evidence.values())) >= self.confident  # clutter comes and goes
+            position = track.kalman.position
+            is_inside = 0 <= position.real < frame.image.width and 0 <= position.imag < frame.image.height
+            was_sought = track.crop_due_s <= frame.captured.monotonic_s
+            is_lost = track.is_confirmed and track.detected.misses and is_inside and was_sought
+            was_real = track.mean_score(sum(track.class_scores.values())) >= self.confident  # clutter comes and goes
             if is_lost and was_real and not self._is_ruled_out(track.best_class):
-                x1, y1, x2, y2 = track.box
-                box = x - (x2 - x1) / 2, y - (y2 - y1) / 2, x + (x2 - x1) / 2, y + (y2 - y1) / 2
-                yield Mark(box, self.policy.labels[track.best_class], 0.0, Doubt.MISSED, is_label=False)
+                label = self.pipeline.policy.labels[track.best_class]
+                yield Mark(track.predicted_box(), label, 0.0, Doubt.MISSED, is_label=False)
 
 
 def _sightings(tracks: list[Track], detections: Detections) -> Iterator[_Sighting]:
     """One for each object: of several boxes on it, the tracker keeps the best."""
-    by_box = {track.box: track for track in tracks if not track.misses}
+    by_id = {track.id: track for track in tracks}
     touching = overlaps(detections.boxes, detections.boxes) > 0
-    for (x1, y1, x2, y2, score, number), touches in zip(detections.rows.tolist(), touching, strict=True):
-        if track := by_box.pop((x1, y1, x2, y2), None):
-            yield _Sighting(track, track.box, score, int(number), frozenset(detections.classes[touches].tolist()))
+    for found, class_id, touches in zip(detections, detections.classes.tolist(), touching, strict=True):
+        if found.track_id:
+            rivals = frozenset(detections.classes[touches].tolist())
+            yield _Sighting(by_id[found.track_id], found.box, found.score, class_id, rivals)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from drone_edge.alerts.rules import Policy
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.data.writer import new_folder
@@ -14,11 +13,11 @@ from drone_edge.calibration.harvest.store import store
 from drone_edge.calibration.harvest.summary import SUMMARY_NAME, Summary, read_summary
 from drone_edge.calibration.harvest.survey import Survey
 from drone_edge.calibration.progress import progress
-from drone_edge.errors import InputError
-from drone_edge.inference.detector import Detector
+from drone_edge.config.settings import Settings
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import SetFormat
 from drone_edge.model.file import Model, load_model
-from drone_edge.options import SetFormat
-from drone_edge.service.settings import Settings
+from drone_edge.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +38,12 @@ def harvest_round(request: Request, settings: Settings) -> Summary:
         raise InputError(f"--confident is a score from 0 to 1, not {request.confident}")
     previous = read_summary(request.previous) if request.previous else None
     model = load_model(settings.model)
-    policy = Policy.for_model(model.spec, settings.alert_on, settings.sensitivity)
-    policy.require_drone_class()
+    pipeline = Pipeline(model, **settings.pipeline_options())
+    policy = pipeline.policy
     clips = _find_clips(request)
     with new_folder(request.output) as folder:
-        with Detector(model, **settings.detector_options) as detector:
-            survey = Survey(detector, policy, request.confident, request.max_frames)
+        with pipeline:
+            survey = Survey(pipeline, request.confident, request.max_frames)
             for clip, is_drone_free in progress(clips.items(), "files searched"):
                 survey.add(clip, is_drone_free)
         store(survey.shortlist, list(clips), folder, request.form, model)

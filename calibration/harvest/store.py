@@ -13,10 +13,10 @@ from drone_edge.calibration.harvest.judge import Kind
 from drone_edge.calibration.harvest.sheet import contact_sheet, tile
 from drone_edge.calibration.harvest.shortlist import MAX_DOUBTFUL, Pick, Shortlist
 from drone_edge.calibration.progress import progress
-from drone_edge.errors import InputError
-from drone_edge.frame import to_image
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import SetFormat
+from drone_edge.images import to_pil
 from drone_edge.model.file import Model
-from drone_edge.options import SetFormat
 
 SHEETS = Kind.USABLE, Kind.FALSE_ALARM, Kind.DOUBTFUL
 
@@ -49,6 +49,6 @@ def _images(picks: list[Pick], clips: Sequence[Clip]) -> Iterator[tuple[Pick, Im
         clip = clips[index]
         for frame, _ in progress(islice(clip.frames(), max(wanted) + 1), f"{clip.path.name}, frames read again"):
             if frame.number in wanted:
-                yield wanted.pop(frame.number), to_image(frame.picture)
+                yield wanted.pop(frame.number), to_pil(frame.image)
         if wanted:
             raise InputError(f"{clip.path} changed while it was being harvested")

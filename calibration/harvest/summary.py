@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from drone_edge.errors import InputError, describe
+from drone_edge.core.errors import InputError, describe
 from drone_edge.files import read_text
 
 SUMMARY_NAME = "summary.json"

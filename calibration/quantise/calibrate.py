@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from drone_edge.alerts.rules import Policy
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.progress import progress
 from drone_edge.calibration.quantise import sensitivity
@@ -21,11 +20,12 @@ from drone_edge.calibration.quantise.gather import Frames
 from drone_edge.calibration.quantise.qdq import Layers
 from drone_edge.calibration.quantise.ranges import Ranges
 from drone_edge.calibration.scoring.matching import Classes
-from drone_edge.errors import DroneEdgeError, InputError
+from drone_edge.core.errors import DroneEdgeError, InputError
+from drone_edge.core.options import Device, Method, Reduced, Scan
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model
 from drone_edge.model.precision import to_fp16
-from drone_edge.options import Device, Method, Reduced, Scan
+from drone_edge.verification.policy import Policy
 
 log = logging.getLogger(__name__)
 

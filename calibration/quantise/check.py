@@ -11,7 +11,7 @@ from drone_edge.calibration.progress import progress
 from drone_edge.calibration.samples import SPACING_S, Sample
 from drone_edge.calibration.scoring.matching import SIZE_NAMES, Classes, Truth, match
 from drone_edge.calibration.scoring.sweep import redetect
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.inference.backend import Heads
 from drone_edge.inference.detector import Detector
 
@@ -41,7 +41,7 @@ class Check:
             heads: list[Heads] = []
             found.append(classes.merged(sample.detect(source, heads)))
             if sample.labels is None:
-                size, head = sample.picture.size, source.model.spec.head
+                size, head = sample.image.size, source.model.spec.head
                 faint = classes.merged(redetect(heads, head, source.min_score / 2, source.last_plan, size))
                 self._truths.append(Truth(faint[:, :4], faint[:, 5].astype(int), faint[:0, :4]))
             else:

@@ -14,10 +14,10 @@ import numpy as np
 from drone_edge.calibration.data.clip import IGNORED, Clip
 from drone_edge.calibration.progress import progress
 from drone_edge.calibration.samples import Reservoir, Sample, as_labels, augmented_sample, spaced_samples
-from drone_edge.errors import InputError
-from drone_edge.frame import Frame
+from drone_edge.core.errors import InputError
+from drone_edge.core.frame import Frame
+from drone_edge.core.options import Recipe
 from drone_edge.inference.detector import Detector
-from drone_edge.options import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Frames:
             ((frame, None) for frame in _live(source, seconds)), self._detector.model.spec, labelled=False
         )
         for _, sample in progress(samples, "frames from the camera"):
-            levels = sample.picture.components()[0][1].astype(int)
+            levels = sample.image.components()[0][1].astype(int)
             if levels.shape != last.shape or np.abs(levels - last).max() > CHANGED_LEVELS:
                 self._offer(sample, self._site)
                 last = levels

@@ -10,8 +10,8 @@ from onnx import helper
 from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
 from onnxruntime.quantization.calibrate import TensorsData
 
-from drone_edge.errors import InputError
-from drone_edge.inference.cpu import open_session
+from drone_edge.core.errors import InputError
+from drone_edge.inference.cpu.backend import open_session
 from drone_edge.model.file import Model
 from drone_edge.model.graph import define_feature_diff, prune, refill
 

@@ -8,13 +8,13 @@ from onnx import TensorProto, helper
 
 from drone_edge.calibration.data.clip import corners
 from drone_edge.calibration.samples import Sample
-from drone_edge.detections import overlaps
-from drone_edge.inference.cpu import open_session
+from drone_edge.core.detections import overlaps
+from drone_edge.core.image import ImageBuffer
+from drone_edge.core.options import Method
+from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.scan import Canvas
 from drone_edge.model.spec import IMAGE
-from drone_edge.options import Method
-from drone_edge.plugins.picture import Picture
 from drone_edge.plugins.preprocess import preprocess
 
 PERCENTILE = 99.999  # a drone may be one pixel in 100,000
@@ -93,22 +93,22 @@ class Ranges:
     def feeds(self, sample: Sample) -> Iterator[dict[str, np.ndarray]]:
         """The model's inputs for each canvas, with a temporal model's features of the earlier frame."""
         for canvas in self._canvases(sample):
-            feed = self._inputs(sample.picture, canvas)
+            feed = self._inputs(sample.image, canvas)
             if states := self._spec.states:
-                earlier = self._inputs(sample.earlier or sample.picture, canvas)
+                earlier = self._inputs(sample.earlier or sample.image, canvas)
                 features = self._session.run([state.output for state in states], earlier)
                 feed |= dict(zip((state.input for state in states), features, strict=True))
             yield feed
 
-    def _inputs(self, picture: Picture, canvas: Canvas) -> dict[str, np.ndarray]:
-        shapes = self._spec.input_shapes(self._detector.plan(picture.size).size)
+    def _inputs(self, image: ImageBuffer, canvas: Canvas) -> dict[str, np.ndarray]:
+        shapes = self._spec.input_shapes(self._detector.plan(image.size).size)
         feed = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-        preprocess(picture, canvas, self._spec.normalisation, feed[IMAGE][0])
+        preprocess(image, canvas, self._spec.normalisation, feed[IMAGE][0])
         return feed
 
     def _canvases(self, sample: Sample) -> Sequence[Canvas]:
         """Of a tiled frame, those that show a target, and one other in turn."""
-        canvases = self._detector.plan(sample.picture.size).canvases
+        canvases = self._detector.plan(sample.image.size).canvases
         views = np.array([(r.x, r.y, r.x + r.width, r.y + r.height) for ((r, _),) in canvases])
         is_wanted = overlaps(views, corners(sample.labels or ())).sum(axis=1) > 0
         is_wanted[self.frames % len(canvases)] = True

@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from drone_edge.alerts.rules import Lookout, Policy
 from drone_edge.calibration.scoring.matching import Truth, holds, share
-from drone_edge.detections import Detections, centres
-from drone_edge.frame import Frame
-from drone_edge.zones import Area
+from drone_edge.core.detections import centres
+from drone_edge.pipeline import FrameResult
 
 
 class ClipAlerts:
-    """Runs the live tracker and rules over one clip. An alert is true if it is centred in a drone's label."""
+    """Judges the alerts of one clip. An alert is true if it is centred in a drone's label."""
 
-    def __init__(self, name: str, policy: Policy, area: Area | None = None) -> None:
-        self.name, self._lookout = name, Lookout("cam0", policy, area)
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.on_drone = self.false = self.most_drones = 0
         self.delay_s: float | None = None
         self._drone_from_s: float | None = None
@@ -29,23 +27,21 @@ class ClipAlerts:
     def has_drone(self) -> bool:
         return self._drone_from_s is not None
 
-    def add(self, frame: Frame, detections: Detections, drones: Truth | None) -> Detections:
-        """Returns what users get. An alert on an unlabelled frame is judged at the next labelled one that shows it."""
-        now_s = frame.captured.steady_s
+    def add(self, result: FrameResult, drones: Truth | None) -> None:
+        """Take one frame's result. An alert on an unlabelled frame is judged at the next labelled one that shows it."""
+        now_s = result.frame.captured.monotonic_s
         self._first_s = now_s if self._first_s is None else self._first_s
         self.duration_s = now_s - self._first_s
-        detections, alerts = self._lookout.see(detections, frame)
-        self._unjudged.update(alert.track_id for alert in alerts if alert.kind == "new")
+        self._unjudged.update(alert.track_id for alert in result.alerts if alert.kind == "new")
         if drones is None:
-            return detections
+            return
         self.most_drones = max(self.most_drones, len(drones.boxes))
         if len(drones.boxes) and self._drone_from_s is None:
             self._drone_from_s = now_s
-        for track in self._lookout.in_view:
-            if (track_id := self._lookout.track_id(track)) in self._unjudged:
-                self._unjudged.remove(track_id)
+        for track in result.tracks:
+            if track.track_id in self._unjudged:
+                self._unjudged.remove(track.track_id)
                 self._judge(centres(np.array([track.box])), drones, now_s)
-        return detections
 
     def _judge(self, middle: np.ndarray, drones: Truth, now_s: float) -> None:
         if holds(drones.boxes, middle).any() and self._drone_from_s is not None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from drone_edge.alerts.rules import Policy
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.progress import progress
 from drone_edge.calibration.scoring import alerting
@@ -17,10 +16,9 @@ from drone_edge.calibration.scoring.gallery import Gallery
 from drone_edge.calibration.scoring.matching import SIZE_NAMES, By, Classes, Counts, Truth, match
 from drone_edge.calibration.scoring.resample import Resampling
 from drone_edge.calibration.scoring.sweep import LOWEST_SCORE, Sweep, redetect
-from drone_edge.frame import Frame
+from drone_edge.core.frame import Frame
 from drone_edge.inference.backend import Heads
-from drone_edge.inference.detector import Detector
-from drone_edge.zones import Area
+from drone_edge.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +48,14 @@ class _Group:
 class Evaluation:
     """`by` decides a match for the recall by size, the sweep and the galleries."""
 
-    def __init__(self, detector: Detector, policy: Policy, by: By, area: Area | None = None) -> None:
-        self._detector, self._policy, self._by, self._area = detector, policy, by, area
-        self._classes = Classes(policy)
+    def __init__(self, pipeline: Pipeline, by: By) -> None:
+        self._pipeline = pipeline
+        self._detector = pipeline.detector
+        self._by = by
+        self._classes = Classes(pipeline.policy)
         self._groups: dict[str, _Group] = defaultdict(_Group)
         self._precision = AveragePrecision()
-        self._sweep = Sweep(detector.model.spec.head, self._classes, by)
+        self._sweep = Sweep(pipeline.detector.model.spec.head, self._classes, by)
         self.misses, self.false_alarms = Gallery(), Gallery()
 
     def run(self, clips: Sequence[Clip], resampling: Resampling) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Evaluation:
             "model": self._detector.model.digest,
             "runtime": self._detector.runtime,
             "min_score": self._detector.min_score,
-            "sensitivity": self._policy.sensitivity.value,
+            "sensitivity": self._pipeline.policy.sensitivity.value,
             **vars(resampling),
             "coco": self._precision.summary(),
             "groups": {name: group.summary() for name, group in self._groups.items()},
@@ -77,20 +77,21 @@ class Evaluation:
 
     def _run_clip(self, clip: Clip, name: str, resampling: Resampling) -> None:
         groups = [self._groups[group] for group in dict.fromkeys(["all", clip.group or "all"])]
-        alerts, scored = alerting.ClipAlerts(name, self._policy, self._area), 0
+        alerts, scored = alerting.ClipAlerts(name), 0
+        self._pipeline.reset()
         for frame, labels in progress(resampling.of(clip.frames()), f"frames of {name}"):
             heads: list[Heads] = []
-            detections = self._detector.detect(frame, None if labels is None else heads)
+            result = self._pipeline.process_frame(frame, None if labels is None else heads)
             truth = None if labels is None else self._classes.truth(labels)
             drones = truth.only(self._classes.drone) if truth else None
-            detections = alerts.add(frame, detections, drones)
+            alerts.add(result, drones)
             if truth and drones:
-                plan, size = self._detector.last_plan, frame.picture.size
+                plan, size = self._detector.last_plan, frame.image.size
                 faint = redetect(heads, self._detector.model.spec.head, LOWEST_SCORE, plan, size)
                 self._precision.add(self._classes.merged(faint), truth)
                 if scored % SWEEP_EVERY == 0:
                     self._sweep.add(heads, plan, size, drones)
-                self._count(name, frame, self._classes.drones(detections.rows), drones, groups)
+                self._count(name, frame, self._classes.drones(result.detections.rows), drones, groups)
                 scored += 1
         if scored < len(clip.truth) and not resampling.fps:
             log.warning("%s: %d labelled frames lie beyond its end", name, len(clip.truth) - scored)

@@ -1,4 +1,4 @@
-"""Pictures of the worst mistakes."""
+"""Images of the worst mistakes."""
 
 import io
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from PIL import ImageDraw
 
-from drone_edge.frame import Frame, square_round, to_image
+from drone_edge.core.frame import Frame
+from drone_edge.images import close_up_rect, to_pil
 
 MOST_PICTURES = 12
 SIDE_PX = 192
@@ -34,8 +35,8 @@ class Gallery:
         rival = min(self._by_clip, key=lambda name: self._by_clip[name].badness) if is_full else clip
         if rival in self._by_clip and self._by_clip[rival].badness >= badness:
             return
-        part = square_round(box, frame.picture.size)
-        image, scale = to_image(frame.picture, part, (SIDE_PX, SIDE_PX)), SIDE_PX / part.width
+        part = close_up_rect(box, frame.image.size)
+        image, scale = to_pil(frame.image, part, (SIDE_PX, SIDE_PX)), SIDE_PX / part.width
         outline = [(value - origin) * scale for value, origin in zip(box, part[:2] * 2, strict=True)]
         ImageDraw.Draw(image).rectangle(outline, outline="red")
         image.save(jpeg := io.BytesIO(), "JPEG", quality=85)

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from drone_edge.calibration.data.clip import Label, Labels
-from drone_edge.errors import InputError
-from drone_edge.frame import Frame, check_size
-from drone_edge.plugins.picture import YUV_FORMATS, Picture
+from drone_edge.core.errors import InputError
+from drone_edge.core.frame import Frame
+from drone_edge.core.image import YUV_FORMATS, ImageBuffer, check_size
 
 Labelled = tuple[Frame, Labels | None]
 
@@ -29,23 +29,23 @@ class Resampling:
         due_s = -np.inf
         for frame, labels in frames:
             if self.fps:
-                if (time_s := frame.captured.steady_s) < due_s - 0.002:  # stamps are rounded to milliseconds
+                if (time_s := frame.captured.monotonic_s) < due_s - 0.002:  # stamps are rounded to milliseconds
                     continue
                 due_s = (due_s if time_s - due_s < 1 / self.fps else time_s) + 1 / self.fps
             yield (frame, labels) if self.scale == 1 else self._scaled(frame, labels)
 
     def _scaled(self, frame: Frame, labels: Labels | None) -> Labelled:
-        width, height = (max(round(side * self.scale), 1) for side in frame.picture.size)
+        width, height = (max(round(side * self.scale), 1) for side in frame.image.size)
         check_size(width, height)
-        x, y = width / frame.picture.width, height / frame.picture.height
+        x, y = width / frame.image.width, height / frame.image.height
         labels = labels and tuple(Label(x1 * x, y1 * y, x2 * x, y2 * y, name) for x1, y1, x2, y2, name in labels)
-        return replace(frame, picture=_resized(frame.picture, width, height)), labels
+        return replace(frame, image=_resized(frame.image, width, height)), labels
 
 
-def _resized(picture: Picture, width: int, height: int) -> Picture:
-    method = cv2.INTER_AREA if width < picture.width else cv2.INTER_CUBIC
-    planes = np.array([cv2.resize(plane, (width, height), interpolation=method) for _, plane in picture.components()])
-    if picture.format not in YUV_FORMATS:
-        return Picture.from_array(planes.transpose(1, 2, 0))
+def _resized(image: ImageBuffer, width: int, height: int) -> ImageBuffer:
+    method = cv2.INTER_AREA if width < image.width else cv2.INTER_CUBIC
+    planes = np.array([cv2.resize(plane, (width, height), interpolation=method) for _, plane in image.components()])
+    if image.format not in YUV_FORMATS:
+        return ImageBuffer.from_array(planes.transpose(1, 2, 0))
     layout = (0, width * height, 2 * width * height), (width,) * 3
-    return Picture(planes.ravel(), "Y444", width, height, *layout, picture.luma_weights, picture.full_range)
+    return ImageBuffer(planes.ravel(), "Y444", width, height, *layout, image.luma_weights, image.full_range)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from drone_edge.alerts.rules import Policy
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.progress import progress
 from drone_edge.calibration.samples import Reservoir, augmented_sample, spaced_samples
 from drone_edge.calibration.scoring.matching import By, Classes, Counts, match
+from drone_edge.core.options import Recipe
 from drone_edge.inference.detector import Detector
-from drone_edge.options import Recipe
+from drone_edge.verification.policy import Policy
 
 SAMPLES = 60
 

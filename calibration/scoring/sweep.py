@@ -9,7 +9,7 @@ import numpy as np
 
 from drone_edge.calibration.scoring.matching import By, Classes, Counts, Truth, match
 from drone_edge.inference.backend import Heads
-from drone_edge.inference.joining import to_frame
+from drone_edge.inference.merging import merge_canvases
 from drone_edge.inference.scan import Plan
 from drone_edge.model.spec import Size
 from drone_edge.plugins.detection_nms import detection_nms
@@ -24,7 +24,7 @@ MARGIN = 0.005  # of F1; less is no reason to change NMS or top-k
 def redetect(heads: Sequence[Heads], head: Head, min_score: float, plan: Plan, frame_size: Size) -> np.ndarray:
     """The rows that the detector would have given with these settings."""
     sized, limits = SizedHead(head, plan.size, *heads[0][1].shape[::-1]), plan.limits(head, min_score)
-    return to_frame([detection_nms(*pair, limits, sized)[0] for pair in heads], plan, frame_size).found
+    return merge_canvases([detection_nms(*pair, limits, sized)[0] for pair in heads], plan, frame_size).found
 
 
 class Sweep:

@@ -1,1 +1,1 @@
-"""Tracks to alerts, and their delivery."""
+"""Decide when a track raises an alert, and turn alerts into events."""

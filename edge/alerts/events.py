@@ -1,37 +1,31 @@
-"""Alerts as the contract's CloudEvents."""
+"""Build the contract's messages from alerts and tracks."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from drone_edge.alerts.rules import Alert
+from drone_edge.alerts.engine import TrackAlert
 from drone_edge.clock import is_clock_synced
-from drone_edge.contract import ALERT_TYPE, AlertEvent, utc
-from drone_edge.detections import Box
-from drone_edge.pose import Pose
+from drone_edge.contract import ALERT_TYPE, AlertEvent, Tracks, utc
+from drone_edge.core.detections import Box, Detection
+from drone_edge.core.frame import Frame
+from drone_edge.core.pose import Pose
 
 LATE_S = 5.0
 
 
 @dataclass(frozen=True)
-class Origin:
-    """The node that raises alerts: its topic, its model's digest, and the pose of each camera that has one."""
+class EventBuilder:
+    """Builds one node's messages, from its topic, its model's digest, and the pose of each camera that has one."""
 
     topic: str
     model: str
     poses: Mapping[str, Pose] = field(default_factory=dict)
 
-    def angles(self, camera: str, box: Box, frame_size: tuple[int, int]) -> dict[str, Any]:
-        if camera not in self.poses:
-            return {}
-        names = ("azimuth_deg", "elevation_deg", "bearing_error_deg")
-        return dict(zip(names, self.poses[camera].bearing(box, frame_size), strict=True))
-
-    def event(self, alert: Alert, epoch: str, sequence: int) -> AlertEvent:
+    def alert_event(self, alert: TrackAlert, epoch: str, sequence: int) -> AlertEvent:
+        """Build the CloudEvent of an alert."""
         data = {
             **vars(alert),
-            **self.angles(alert.camera, alert.box, alert.frame_size),
+            **self._angles(alert.camera, alert.box, alert.frame_size),
             "camera_position": self.poses.get(alert.camera),
             "epoch": epoch,
             "sequence": sequence,
@@ -48,30 +42,39 @@ class Origin:
             }
         )
 
+    def tracks_message(self, camera: str, frame: Frame, tracks: Sequence[Detection]) -> Tracks:
+        """Build the message that lists the tracks in one frame."""
+        size = frame.image.size
+        return Tracks.model_validate(
+            {
+                "camera": camera,
+                "time": utc(frame.captured.unix_s),
+                "frame_size": size,
+                "tracks": [track._asdict() | self._angles(camera, track.box, size) for track in tracks],
+                "camera_position": self.poses.get(camera),
+                "clock_synced": is_clock_synced(frame.captured.unix_s),
+            }
+        )
 
-def ending(last: AlertEvent) -> Callable[[str, int], AlertEvent]:
-    """Makes the `end` of a track from its last alert, given an epoch and a sequence number."""
-
-    def make(epoch: str, sequence: int) -> AlertEvent:
-        data = last.data.model_copy(update={"epoch": epoch, "sequence": sequence})
-        event_id = _event_id(epoch, sequence, data.track_id)
-        return last.model_copy(update={"id": event_id, "type": f"{ALERT_TYPE}end", "data": data})
-
-    return make
+    def _angles(self, camera: str, box: Box, frame_size: tuple[int, int]) -> dict[str, float]:
+        return self.poses[camera].bearing(box, frame_size)._asdict() if camera in self.poses else {}
 
 
-def as_sent(payload: bytes, topic: str, delay_s: float | None) -> bytes:
-    """A stored alert under the node's present name, marked if it is late. An unknown delay is a long one.
+def end_event(last: AlertEvent, epoch: str, sequence: int) -> AlertEvent:
+    """Build the `end` of a track from its last event."""
+    data = last.data.model_copy(update={"epoch": epoch, "sequence": sequence})
+    event_id = _event_id(epoch, sequence, data.track_id)
+    return last.model_copy(update={"id": event_id, "type": f"{ALERT_TYPE}end", "data": data})
 
-    It is not parsed, so that a damaged row cannot stop delivery. Quotes within JSON text are escaped, and never match.
-    """
-    payload = re.sub(b'"source":"[^"]*"', f'"source":"{topic}"'.encode(), payload, count=1)
-    if delay_s is not None and delay_s <= LATE_S:
-        return payload
-    delay = b"null" if delay_s is None else b"%.1f" % delay_s
-    return payload.replace(b'"late":false,"delay_s":null', b'"late":true,"delay_s":' + delay)
+
+def outgoing_event(stored: AlertEvent, topic: str, delay_s: float | None) -> AlertEvent:
+    """Put a stored event under the node's present name, and mark it if it is late. An unknown delay counts as late."""
+    data = stored.data
+    if delay_s is None or delay_s > LATE_S:
+        data = data.model_copy(update={"late": True, "delay_s": delay_s and round(delay_s, 1)})
+    return stored.model_copy(update={"source": topic, "data": data})
 
 
 def _event_id(epoch: str, sequence: int, track_id: str) -> str:
-    """A power cut just as an alert is sent can take its sequence number with it, but no later run has its track."""
+    """Join the parts of an id. A power cut can make a sequence number repeat, but no later run has the same track."""
     return f"{epoch}-{sequence}-{track_id}"

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 
 # GStreamer brings libunwind. Unless GCC's unwinder comes first, a C++ exception in a library loaded later can abort.
 ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)

@@ -9,19 +9,19 @@ from itertools import count
 from pathlib import Path
 
 from drone_edge.camera import argus
-from drone_edge.camera.ending import check_ending, check_index
+from drone_edge.camera.capture import CapturePipeline, EndOfStream
 from drone_edge.camera.identity import Devices
-from drone_edge.camera.intake import Intake
-from drone_edge.camera.pipeline import EndOfStream, Pipeline
-from drone_edge.camera.pulse import Pulse
+from drone_edge.camera.importer import BufferImporter
 from drone_edge.camera.source import Source
-from drone_edge.errors import DroneEdgeError
-from drone_edge.frame import Frame, Moment
+from drone_edge.camera.truncation import check_ending, check_index
+from drone_edge.core.backoff import backoff_s
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
 FIRST_FRAME_S, NEXT_FRAME_S = 15, 3  # how long each may take before the source counts as stalled
-RETRY_S = (0.5, 1, 2, 4)
 WEDGED_S = 120  # a driver that holds the thread for this long will not let go
 _NAP_S = 0.1
 
@@ -34,7 +34,7 @@ class Camera:
         self.dropped = 0  # frames replaced by a newer one before they were taken
         self.reconnects = 0
         self.fault: str | None = None
-        self.pulse, self.intake = Pulse(WEDGED_S), Intake()
+        self.heartbeat, self.importer = Heartbeat(WEDGED_S), BufferImporter()
         self._failures = self._barren_launches = 0
         self._has_caught_up = self._must_reopen = self._uses_argus = False
         self._newest: Frame | None = None
@@ -66,7 +66,7 @@ class Camera:
     def capture(self) -> None:
         """Runs until `stop`, or until a source that is not live ends. Raises if only a new process can read it."""
         while not self._stopped.is_set():
-            self.pulse.beat(WEDGED_S)
+            self.heartbeat.beat(WEDGED_S)
             try:
                 self._play()
                 break
@@ -86,7 +86,7 @@ class Camera:
         """Python 3.10 times waits on locks by the wall clock, which may jump back. So this sleeps, and wakes `take`."""
         with self._changed:
             self._changed.notify_all()
-        deadline = time.monotonic() + RETRY_S[min(self._failures, len(RETRY_S) - 1)]
+        deadline = time.monotonic() + backoff_s(self._failures)
         while not self._stopped.is_set() and (left_s := deadline - time.monotonic()) > 0:
             time.sleep(min(left_s, _NAP_S))
         self._failures, self.reconnects = self._failures + 1, self.reconnects + 1
@@ -98,17 +98,17 @@ class Camera:
         launch = launches[self._barren_launches % len(launches)]
         self._barren_launches, self._must_reopen, stamp = self._barren_launches + 1, False, None
         self._uses_argus = argus.ELEMENT in launch
-        with closing(Pipeline(source, launch, paced=True, intake=self.intake)) as pipeline:
+        with closing(CapturePipeline(source, launch, paced=True, importer=self.importer)) as pipeline:
             for number in count():
                 try:
-                    picture, stamp = pipeline.next(NEXT_FRAME_S if number else FIRST_FRAME_S, self._stopped)
+                    image, stamp = pipeline.next(NEXT_FRAME_S if number else FIRST_FRAME_S, self._stopped)
                 except EndOfStream:
                     return self._judge_end(pipeline, number, stamp or 0)
                 age_s = 0.0 if stamp is None else pipeline.running_time_s() - stamp
-                self._offer(Frame(picture, number, Moment.now().plus(-min(max(age_s, 0), NEXT_FRAME_S))))
-                self.pulse.beat(WEDGED_S)
+                self._offer(Frame(image, number, Timestamp.now().plus(-min(max(age_s, 0), NEXT_FRAME_S))))
+                self.heartbeat.beat(WEDGED_S)
                 if not number:
-                    log.info("%s (%s): %dx%d %s", self.name, self.source, *picture.size, picture.format)
+                    log.info("%s (%s): %dx%d %s", self.name, self.source, *image.size, image.format)
                     self._begin(pipeline, source)
                 if self._must_reopen and pipeline.is_live:
                     raise DroneEdgeError("the picture is frozen")
@@ -123,7 +123,7 @@ class Camera:
             return replace(self.source, address=address)
         raise DroneEdgeError("no such camera")
 
-    def _begin(self, pipeline: Pipeline, source: Source) -> None:
+    def _begin(self, pipeline: CapturePipeline, source: Source) -> None:
         self.fault, self._failures, self._barren_launches = None, 0, self._barren_launches - 1
         if source.kind == "v4l2":
             self._devices.remember(self.source.address, source.address)
@@ -131,9 +131,9 @@ class Camera:
             # The first frame may take minutes, to build an engine. A recording can wait for that.
             with pipeline.paused(), self._changed:
                 while not self._changed.wait_for(lambda: self._has_caught_up or self._stopped.is_set(), 1):
-                    self.pulse.beat(WEDGED_S)
+                    self.heartbeat.beat(WEDGED_S)
 
-    def _judge_end(self, pipeline: Pipeline, frames: int, played_s: float) -> None:
+    def _judge_end(self, pipeline: CapturePipeline, frames: int, played_s: float) -> None:
         if self._stopped.is_set():
             return
         if pipeline.is_live or not frames:  # a live source that dies can look like a normal end

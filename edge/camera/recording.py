@@ -1,68 +1,69 @@
-"""Every frame of a video or image file, as fast as it decodes."""
+"""Read every frame of a video or image file, as fast as it decodes."""
 
+import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps
-
-from drone_edge.camera.ending import check_ending, check_index
-from drone_edge.errors import DroneEdgeError, InputError
-from drone_edge.frame import Frame, Moment, check_size
-from drone_edge.plugins.picture import Picture
+from drone_edge.camera.truncation import check_ending, check_index
+from drone_edge.core.errors import DroneEdgeError, InputError
+from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.image import ImageBuffer
+from drone_edge.files import user_path
+from drone_edge.images import read_image
 
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 UNSTAMPED_FPS = 30  # for bare streams whose frames carry no times
 _STALL_S = 30
 
-Upload = Callable[[Picture], Picture]
+Upload = Callable[[ImageBuffer], ImageBuffer]
 
 
 def is_image(path: Path) -> bool:
+    """Return whether a file's name is that of a still image."""
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def read_frames(path: Path, upload: Upload | None = None) -> Iterator[Frame]:
-    """Capture times run from now, at the file's own pace. A video's frames are copied by `upload`, if given."""
-    started = Moment.now()
+def read_frames(path: str | os.PathLike[str], upload: Upload | None = None) -> Iterator[Frame]:
+    """Yield a file's frames. Their monotonic time is their time in the file, and their wall-clock time runs from now.
+
+    If `upload` is given, it makes the one copy of each frame of a video.
+    """
+    path = user_path(path)
+    start = Timestamp(0.0, time.time())
+    if is_image(path):
+        yield Frame(read_image(path), 0, start)
+        return
     try:
-        pictures = [(_read_image(path), 0.0)] if is_image(path) else _read_video(path, upload)
-        for number, (picture, time_s) in enumerate(pictures):
-            yield Frame(picture, number, started.plus(time_s))
-    except (InputError, OSError, Image.DecompressionBombError) as error:
+        for number, (image, time_s) in enumerate(_read_video(path, upload)):
+            yield Frame(image, number, start.plus(time_s))
+    except (InputError, OSError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _read_image(path: Path) -> Picture:
-    with Image.open(path) as stored:
-        check_size(*stored.size)
-        image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        return Picture.from_array((np.asarray(image) >> 8).astype(np.uint8))
-    return Picture.from_array(np.asarray(image.convert("RGB")))
-
-
-def _read_video(path: Path, upload: Upload | None) -> Iterator[tuple[Picture, float]]:
-    from drone_edge.camera.intake import Intake
-    from drone_edge.camera.pipeline import EndOfStream, Pipeline
+def _read_video(path: Path, upload: Upload | None) -> Iterator[tuple[ImageBuffer, float]]:
+    # Imported here, so that still images need no GStreamer.
+    from drone_edge.camera.capture import CapturePipeline, EndOfStream
+    from drone_edge.camera.importer import BufferImporter
     from drone_edge.camera.source import Source
 
-    source, time_s = Source("file", str(path)), -1 / UNSTAMPED_FPS
     check_index(path)
-    intake = Intake(upload) if upload else None
-    with closing(Pipeline(source, *source.launches(), paced=False, intake=intake)) as pipeline:
+    source = Source("file", str(path))
+    importer = BufferImporter(upload) if upload else None
+    time_s = -1 / UNSTAMPED_FPS
+    with closing(CapturePipeline(source, *source.launches(), paced=False, importer=importer)) as capture:
         for number in count():
             try:
-                picture, stamp = pipeline.next(_STALL_S)
+                image, stamp = capture.next(_STALL_S)
             except EndOfStream:
                 if not number:
                     raise InputError("it holds no video frames") from None
-                check_ending(path, time_s, pipeline.duration_s())
+                check_ending(path, time_s, capture.duration_s())
                 return
             except DroneEdgeError as error:
                 check_ending(path, max(time_s, 0), 0)
                 raise InputError(str(error)) from None
             time_s = stamp if stamp is not None and stamp > time_s else time_s + 1 / UNSTAMPED_FPS
-            yield picture, time_s
+            yield image, time_s

@@ -1,27 +1,26 @@
-"""Tell a picture that cannot show a drone from one that has none in it."""
+"""Tell an image that cannot show a drone from one that has none in it."""
 
 import math
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 
 from drone_edge.contract import Sight
-from drone_edge.frame import Frame
-from drone_edge.plugins.picture import Picture
+from drone_edge.core.frame import Frame
+from drone_edge.core.image import ImageBuffer
 
-DARK, BRIGHT, SHARE = 16, 245, 0.98  # grey levels, and how much of the picture; the rest may be a caption
+DARK, BRIGHT, SHARE = 16, 245, 0.98  # grey levels, and how much of the image; the rest may be a caption
 METER_EVERY_S = 0.25
 EXPOSURE_S = 2.0  # a camera adjusts to a passing shadow or flash in less
 FROZEN_S = 3.0
 # An encoder may repeat a featureless sky exactly until its next key frame.
 FEATURELESS_STEP, FROZEN_FEATURELESS_S = 12, 15.0
-REMEMBERED = 48  # an encoder turns one frozen picture into a cycle of a dozen or so
+REMEMBERED = 48  # an encoder turns one frozen image into a cycle of a dozen or so
 _ROWS, _COLUMNS, _GLANCE_BYTES, _FOLD_WORDS = 24, 32, 500, 509
 
 
 class SightCheck:
-    """A picture is frozen when no frame is new in any byte. All bytes are read only while a few hundred repeat."""
+    """An image is frozen when no frame is new in any byte. All bytes are read only while a few hundred repeat."""
 
     def __init__(self, *, is_encoded: bool) -> None:
         self.sight: Sight = "ok"
@@ -33,17 +32,17 @@ class SightCheck:
         self._glances: deque[int] = deque(maxlen=REMEMBERED)
         self._wholes: deque[int] = deque(maxlen=REMEMBERED)
 
-    def look(self, frame: Frame, is_tracking: Callable[[], bool]) -> None:
+    def update(self, frame: Frame, *, is_tracking: bool) -> None:
         """A camera that is tracking something is neither too dark nor too bright to see."""
-        picture, time_s = frame.picture, frame.captured.steady_s
-        if self._has_changed(picture.data, time_s):
+        image, time_s = frame.image, frame.captured.monotonic_s
+        if self._has_changed(image.data, time_s):
             self._changed_s, self._patience_s = time_s, None
         self.unchanged_s = time_s - self._changed_s
         if self._patience_s is None and self.unchanged_s >= FROZEN_S:
-            self._patience_s = FROZEN_FEATURELESS_S if self._is_encoded and _is_featureless(picture) else FROZEN_S
+            self._patience_s = FROZEN_FEATURELESS_S if self._is_encoded and _is_featureless(image) else FROZEN_S
         if time_s - self._metered_s >= METER_EVERY_S:
             self._metered_s = time_s
-            if (exposure := "ok" if is_tracking() else _exposure(picture)) != self._exposure:
+            if (exposure := "ok" if is_tracking else _exposure(image)) != self._exposure:
                 self._exposure, self._exposure_since_s = exposure, time_s
 
         if self._exposure != "ok" and time_s - self._exposure_since_s >= EXPOSURE_S:
@@ -70,16 +69,16 @@ def _folded(data: np.ndarray) -> np.ndarray:
     return np.concatenate([sums.view(np.uint8), data[even:]])
 
 
-def _is_featureless(picture: Picture) -> bool:
-    levels = picture.components()[0][1][::2, ::2].astype(np.int16)
+def _is_featureless(image: ImageBuffer) -> bool:
+    levels = image.components()[0][1][::2, ::2].astype(np.int16)
     return all(np.abs(np.diff(levels, axis=axis)).max(initial=0) <= FEATURELESS_STEP for axis in (0, 1))
 
 
-def _exposure(picture: Picture) -> Sight:
-    rows = (np.arange(1, 2 * _ROWS, 2) * picture.height // (2 * _ROWS))[:, None]
-    columns = np.arange(1, 2 * _COLUMNS, 2) * picture.width // (2 * _COLUMNS)
-    *weights, offset = picture.colour_matrix("grey")[0]
-    parts = zip(weights, picture.components(), strict=True)
+def _exposure(image: ImageBuffer) -> Sight:
+    rows = (np.arange(1, 2 * _ROWS, 2) * image.height // (2 * _ROWS))[:, None]
+    columns = np.arange(1, 2 * _COLUMNS, 2) * image.width // (2 * _COLUMNS)
+    *weights, offset = image.colour_matrix("grey")[0]
+    parts = zip(weights, image.components(), strict=True)
     grey = offset + sum(w * view[rows >> part.shift_y, columns >> part.shift_x] for w, (part, view) in parts if w)
     if np.mean(grey <= DARK) >= SHARE:
         return "black"

@@ -8,7 +8,7 @@ from typing import Literal
 from urllib.parse import unquote
 
 from drone_edge.camera import argus, gst, v4l2
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 
 _RTSP = "rtspsrc name=source protocols=tcp latency=200 tcp-timeout=5000000 ! application/x-rtp,media=video"
 _KINDS = "a camera is /dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a file"

@@ -8,9 +8,9 @@ from typing import Any
 
 from drone_edge.camera import argus, gst
 from drone_edge.camera.gst import Gst
-from drone_edge.errors import InputError
-from drone_edge.options import MAX_SIDE_PX
-from drone_edge.plugins.picture import FORMATS
+from drone_edge.core.errors import InputError
+from drone_edge.core.image import FORMATS
+from drone_edge.core.options import MAX_SIDE_PX
 
 SMOOTH_FPS = 24  # up to here a faster mode helps tracking more than a larger one helps detection
 _MEDIA = ("video/x-h265", "video/x-h264", "image/jpeg", "video/x-raw")  # from most lossy to least

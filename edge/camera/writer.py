@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from drone_edge.camera.gst import Gst
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.files import replacing
 
 _WEBM = "videoconvert ! vp8enc deadline=1 cpu-used=-8 max-quantizer=12 target-bitrate=20000000 ! webmmux"

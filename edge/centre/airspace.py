@@ -3,10 +3,10 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from drone_edge.centre.crossing import Bearing, Fix, TrackKey, find_fixes
 from drone_edge.centre.messages import Alert, Message, Report
+from drone_edge.centre.triangulation import Bearing, Fix, TrackKey, find_fixes
 from drone_edge.contract import AlertData, TrackedObject, Tracks
-from drone_edge.pose import Position
+from drone_edge.core.pose import Position
 
 SILENT_S = 45.0  # a node updates an open alert at least every 30 s
 TIME_ERROR_S = {True: 0.05, False: 0.2}  # of a capture time, by whether the node's clock is synchronised

@@ -19,7 +19,7 @@ from drone_edge.broker import KEEPALIVE_S, Broker
 from drone_edge.centre.ledger import Ledger
 from drone_edge.centre.messages import MAX_PAYLOAD_BYTES, Alert, Gap, Message, Reader
 from drone_edge.contract import ROOT, Name
-from drone_edge.errors import DroneEdgeError, InputError, describe
+from drone_edge.core.errors import DroneEdgeError, InputError, describe
 
 log = logging.getLogger(__name__)
 

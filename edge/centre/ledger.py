@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from drone_edge.centre.database import open_database
 from drone_edge.centre.messages import Alert, Gap
+from drone_edge.database import open_database
 
 FORMAT_VERSION = 1
 REMEMBERED_ALERTS = 200_000  # twice what a node's outbox holds

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from drone_edge.clock import EARLIEST_UNIX_S, is_clock_synced
-from drone_edge.contract import ALERT_TYPE, MAX_TEXT, ROOT, AlertEvent, Health, Info, Node, Payload, Time, Tracks
-from drone_edge.errors import describe
+from drone_edge.contract import ALERT_TYPE, MAX_TEXT, ROOT, AlertEvent, Health, Info, NodeName, Payload, Time, Tracks
+from drone_edge.core.errors import describe
 
 MAX_PAYLOAD_BYTES = 256_000
 MAX_NODES = 10_000
@@ -107,7 +107,7 @@ class Reader:
             _, site, name, kind, *rest = topic.split("/")
             if len(payload) > MAX_PAYLOAD_BYTES:
                 raise ValueError(f"it is over the limit of {MAX_PAYLOAD_BYTES} bytes")
-            Node(site=site, node=name)
+            NodeName(site=site, node=name)
             if kind == "snapshots":
                 if not payload.startswith(_JPEG_START):
                     raise ValueError("it is not a JPEG")

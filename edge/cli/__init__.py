@@ -26,7 +26,7 @@ from drone_edge.cli import (
     watch,
     zones,
 )
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 
 _RUN_A_NODE = {"run", "bench", "demo"}
 _EXTRAS = {"export": "export", "console": "centre", "bridge": "centre", "demo": "centre"}

@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from drone_edge.cli import shared
-from drone_edge.errors import InputError
-from drone_edge.options import Recipe, SetFormat
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import Recipe, SetFormat
 
 
 def augment(

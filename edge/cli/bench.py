@@ -1,33 +1,23 @@
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
 from drone_edge.cli import shared
+from drone_edge.cli.settings import DETECTION, GivenSettings, takes_settings
 
 
+@takes_settings("camera", *DETECTION, "zero_copy")
 def bench(
-    context: Context,
-    camera: shared.CameraOption = None,
-    model: shared.ModelOption = None,
+    given: GivenSettings,
     seconds: Annotated[float, Option(min=0.1, max=3600, help="How long to measure, unless a file ends first.")] = 20,
-    scan: shared.ScanOption = None,
-    sweep: shared.SweepOption = None,
-    alert_on: shared.AlertOnOption = None,
-    device: shared.DeviceOption = None,
-    zero_copy: shared.ZeroCopyOption = None,
-    state_dir: shared.StateDirOption = None,
-    config: Annotated[Path | None, Option(envvar="DRONE_EDGE_CONFIG", help="The TOML file that `run` takes.")] = None,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Measure speed, latency, memory and power on this box."""
     stop = shared.stop_on_signals()
-    from drone_edge.bench.trial import run_trial
-    from drone_edge.service.settings import Settings, load_settings
+    from drone_edge.bench.measure import measure_node
 
-    options = {name: value for name, value in context.params.items() if name in Settings.model_fields and value != ()}
-    result = run_trial(load_settings(options, config), seconds, stop)
+    result = measure_node(given.load(), seconds, stop)
     if as_json:
         shared.show(json.dumps(result))
     else:

@@ -3,21 +3,20 @@ from typing import Annotated
 from typer import Option
 
 from drone_edge.cli import shared
-from drone_edge.cli.connection import Connection, connection_options
-from drone_edge.cli.watch import SiteOption
-from drone_edge.errors import InputError
+from drone_edge.cli.settings import BROKER, GivenSettings, takes_settings
+from drone_edge.core.errors import InputError
 
 
-@connection_options
+@takes_settings(*BROKER)
 def bridge(
-    connection: Connection,
+    given: GivenSettings,
     tak: Annotated[
         str | None, Option(metavar="URL", help="Send Cursor-on-Target to tcp://, tls:// or udp://, then host:port.")
     ] = None,
     home_assistant: Annotated[
         bool, Option("--home-assistant", help="Announce each node to a Home Assistant on the same broker.")
     ] = False,
-    site: SiteOption = None,
+    site: shared.SiteFilterOption = None,
 ) -> None:
     """Pass alerts on to TAK or Home Assistant."""
     if not (tak or home_assistant):
@@ -26,4 +25,4 @@ def bridge(
     from drone_edge.centre.bridges.relay import run_bridges
     from drone_edge.centre.bridges.tak import Tak
 
-    run_bridges(connection.settings().secured_broker(), site, Tak(tak) if tak else None, home_assistant, stop)
+    run_bridges(given.load().secured_broker(), site, Tak(tak) if tak else None, home_assistant, stop)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from drone_edge.cli import shared
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 
 
 def bundle(

@@ -4,11 +4,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from drone_edge.cli import shared
-from drone_edge.errors import InputError
-from drone_edge.options import Method, Reduced
+from drone_edge.cli.settings import GivenSettings, takes_settings
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import Method, Reduced
 
 
+@takes_settings("scan", "alert_on", config_option=None)
 def calibrate(
+    given: GivenSettings,
     model: Annotated[Path, Argument(help="An FP32 model file, a YOLO's ONNX file, or the word starter.")],
     output: shared.OutputOption,
     data: Annotated[list[Path] | None, Option(help="Images, videos or a labelled set. May be repeated.")] = None,
@@ -22,20 +25,17 @@ def calibrate(
     frames: Annotated[int, Option(min=40, max=100_000, help="The most frames that set the ranges.")] = 500,
     check_frames: Annotated[int, Option(min=50, max=100_000, help="The most frames that check the result.")] = 2000,
     augment: Annotated[bool, Option("--augment", help="Make up to half of the frames augmented ones.")] = False,
-    scan: shared.ScanOption = None,
-    alert_on: shared.AlertOnOption = None,
 ) -> None:
     """Make an INT8 or FP16 model, unless it loses objects."""
     from drone_edge.calibration.data.reader import read_labelled_set, read_set
     from drone_edge.calibration.quantise.calibrate import Job, calibrate
     from drone_edge.model.file import STARTER, load_model
-    from drone_edge.service.settings import load_settings
 
     if not data and not check:
         raise InputError("give footage with drones in it, as --data or as --check; a camera alone cannot be judged")
     model = STARTER if str(model) == "starter" else model
     shared.check_output(output, model)
-    settings = load_settings({"scan": scan, "alert_on": alert_on}, None)
+    settings = given.load()
     job = Job(
         load_model(model),
         precision,

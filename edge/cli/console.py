@@ -4,14 +4,13 @@ from typing import Annotated
 from typer import Option
 
 from drone_edge.cli import shared
-from drone_edge.cli.connection import Connection, connection_options
-from drone_edge.cli.watch import SiteOption
+from drone_edge.cli.settings import BROKER, GivenSettings, takes_settings
 
 
-@connection_options
+@takes_settings(*BROKER)
 def console(
-    connection: Connection,
-    site: SiteOption = None,
+    given: GivenSettings,
+    site: shared.SiteFilterOption = None,
     state_dir: Annotated[
         Path | None, Option(help="Holds the history, in its folder `console`. [default: ~/.local/state/drone-edge]")
     ] = None,
@@ -30,7 +29,7 @@ def console(
     from drone_edge.centre.console.server import Listening, run_console
 
     listening = Listening(host.strip(), port, users, https_cert, https_key, allow_http)
-    settings = connection.settings(state_dir=state_dir)
+    settings = given.load(state_dir=state_dir)
     run_console(
         settings.secured_broker(),
         settings.state_dir / "console",

@@ -7,16 +7,13 @@ from typing import Annotated
 from typer import Exit, Option
 
 from drone_edge.cli import shared
-from drone_edge.cli.connection import Connection, connection_options
-from drone_edge.errors import DroneEdgeError
+from drone_edge.cli.settings import BROKER, GivenSettings, takes_settings
+from drone_edge.core.errors import DroneEdgeError
 
 
-@connection_options
+@takes_settings("camera", "model", "state_dir", *BROKER)
 def doctor(
-    connection: Connection,
-    camera: Annotated[list[str] | None, Option(metavar="SRC", help="A camera, as for `run`. May be repeated.")] = None,
-    model: shared.ModelOption = None,
-    state_dir: shared.StateDirOption = None,
+    given: GivenSettings,
     as_json: shared.JsonOption = False,
     support: Annotated[
         Path | None, Option(metavar="FILE.zip", help="Also write an archive for support, free of secrets.")
@@ -25,21 +22,21 @@ def doctor(
     """Check this box, its cameras and its broker, and say how to fix what is wrong."""
     from drone_edge.fleet.installed import as_service_user, default_config
 
-    connection = replace(connection, config=connection.config or default_config())
-    options = {"camera": camera or None, "model": model, "state_dir": state_dir}
+    given = replace(given, config=given.config or default_config())
     if support:
-        shared.check_output(support, connection.config or Path())
-    findings, settings = [], None
+        shared.check_output(support, given.config or Path())
+    findings = []
+    settings = None
     with as_service_user():
         from drone_edge.fleet.doctor.examine import examine
         from drone_edge.fleet.doctor.support import write_support
 
-        for finding in examine(lambda: connection.settings(**options)):
+        for finding in examine(given.load):
             findings.append(finding)
             shared.show(json.dumps(finding._asdict()) if as_json else finding)
     if support:
         with suppress(DroneEdgeError):
-            settings = connection.settings(**options)
+            settings = given.load()
         write_support(support, findings, settings)
     if any(finding.status == "fail" for finding in findings):
         raise Exit(1)

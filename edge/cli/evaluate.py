@@ -1,22 +1,19 @@
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Option
 
 from drone_edge.cli import shared
-from drone_edge.cli.detecting import AsCameraOption, takes_settings
-from drone_edge.options import Device
-
-if TYPE_CHECKING:
-    from drone_edge.service.settings import Settings
+from drone_edge.cli.settings import DETECTION, ExplicitConfigOption, GivenSettings, takes_settings
+from drone_edge.core.options import Device
 
 
-@takes_settings
+@takes_settings(*DETECTION, config_option=ExplicitConfigOption)
 def evaluate(
-    settings: "Settings",
+    given: GivenSettings,
     data: Annotated[Path, Option(metavar="LABELS", help="A labelled set.")],
-    as_camera: AsCameraOption = None,
+    as_camera: shared.AsCameraOption = None,
     fps: Annotated[float | None, Option(help="Drop frames down to this rate.")] = None,
     scale: Annotated[float, Option(help="Resize each frame by this factor.")] = 1.0,
     match: Annotated[
@@ -27,7 +24,6 @@ def evaluate(
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report with pictures.")] = None,
 ) -> None:
     """Measure a model's detections and alerts against labels."""
-    from drone_edge.alerts.rules import Policy
     from drone_edge.calibration.data.reader import read_labelled_set
     from drone_edge.calibration.scoring.evaluate import Evaluation
     from drone_edge.calibration.scoring.report import html, tables
@@ -36,21 +32,22 @@ def evaluate(
     from drone_edge.files import replacing
     from drone_edge.inference.detector import Detector
     from drone_edge.model.file import load_model
-    from drone_edge.service.review import camera_area
+    from drone_edge.pipeline import Pipeline
 
-    area, resampling = camera_area(settings, as_camera), Resampling(fps, scale)
+    settings = given.load()
+    options = settings.pipeline_options(settings.recording_zoning(as_camera))
+    resampling = Resampling(fps, scale)
     if report:
         shared.check_output(report, data)
-    loaded, clips = load_model(settings.model), read_labelled_set(data)
-    policy = Policy.for_model(loaded.spec, settings.alert_on, settings.sensitivity)
-    policy.require_drone_class()
-    with Detector(loaded, area=area, **settings.detector_options) as detector:
-        evaluation = Evaluation(detector, policy, match, area)
+    model = load_model(settings.model)
+    clips = read_labelled_set(data)
+    with Pipeline(model, **options) as pipeline:
+        evaluation = Evaluation(pipeline, match)
         figures = evaluation.run(clips, resampling)
     if robustness:
-        # On the CPU, since every new picture size would need an engine of its own.
-        with Detector(loaded, scan=settings.scan, min_score=settings.min_score, device=Device.CPU) as detector:
-            figures["robustness"] = measure_robustness(detector, clips, policy, match)
+        # On the CPU, since every new image size would need an engine of its own.
+        with Detector(model, scan=settings.scan, min_score=settings.min_score, device=Device.CPU) as detector:
+            figures["robustness"] = measure_robustness(detector, clips, pipeline.policy, match)
     if report:
         with replacing(report) as partial:
             partial.write_text(html(figures, evaluation.misses, evaluation.false_alarms), "utf-8")

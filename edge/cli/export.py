@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from drone_edge.cli import shared
-from drone_edge.errors import InputError
-from drone_edge.options import Arch, Temporal
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import Arch, Temporal
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +36,9 @@ def export(
     max_detections: Annotated[int | None, Option(help="[default: the source's]")] = None,
 ) -> None:
     """Turn a checkpoint or an ONNX file into a model file."""
-    from drone_edge.alerts.rules import Policy
     from drone_edge.export.convert import export_model
     from drone_edge.export.request import Request
+    from drone_edge.verification.policy import Policy
 
     shared.check_output(output, source)
     request = Request(

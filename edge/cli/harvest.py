@@ -1,19 +1,16 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from drone_edge.cli import shared
-from drone_edge.cli.detecting import takes_settings
-from drone_edge.options import SetFormat
-
-if TYPE_CHECKING:
-    from drone_edge.service.settings import Settings
+from drone_edge.cli.settings import DETECTION, ExplicitConfigOption, GivenSettings, takes_settings
+from drone_edge.core.options import SetFormat
 
 
-@takes_settings
+@takes_settings(*DETECTION, config_option=ExplicitConfigOption)
 def harvest(
-    settings: "Settings",
+    given: GivenSettings,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="A new folder for the set.")],
     footage: Annotated[list[Path] | None, Argument(metavar="[VIDEO_OR_FOLDER]...", help="Site video.")] = None,
     background: Annotated[
@@ -30,5 +27,5 @@ def harvest(
     from drone_edge.calibration.harvest.round import Request, harvest_round
 
     request = Request(footage or (), background or (), output, form, previous, confident, max_frames)
-    for line in harvest_round(request, settings).lines():
+    for line in harvest_round(request, given.load()).lines():
         shared.show(line)

@@ -1,4 +1,4 @@
-"""Options and habits that several commands have."""
+"""Options and helpers that several commands share."""
 
 import re
 import signal
@@ -8,39 +8,20 @@ from typing import Annotated
 
 from typer import Option
 
-from drone_edge.errors import InputError
-from drone_edge.options import DEFAULT_BROKER, MAX_SIDE_PX, Device, Scan, Sensitivity
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import MAX_SIDE_PX
 
-AlertOnOption = Annotated[
-    list[str] | None, Option(metavar="CLASS", help="A class that alerts. May be repeated. [default: drone, uav, ...]")
+AsCameraOption = Annotated[
+    str | None, Option(metavar="NAME", help="The camera in --config whose zones and masks apply, if it has several.")
 ]
-BrokerOption = Annotated[str | None, Option(metavar="URL", help=f"The MQTT broker. [default: {DEFAULT_BROKER}]")]
-CameraOption = Annotated[
-    list[str] | None,
-    Option(metavar="SRC", help="/dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a video file. May be repeated."),
-]
-DeviceOption = Annotated[Device | None, Option(help="Where the model runs. [default: auto]")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
-MinScoreOption = Annotated[float | None, Option(help="Ignore detections scoring less, 0 to 1. [default: the model's]")]
 ModelOption = Annotated[Path | None, Option(help="A model file, or a YOLO's ONNX file. [default: the starter model]")]
 OutputOption = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
-ScanOption = Annotated[Scan | None, Option(help="Which pixels the model sees. [default: auto]")]
-SensitivityOption = Annotated[
-    Sensitivity | None, Option(help="Higher finds more drones, and alerts falsely more often. [default: medium]")
-]
-StateDirOption = Annotated[
-    Path | None, Option(help="Holds the outbox and the engines. [default: ~/.local/state/drone-edge]")
-]
-SweepOption = Annotated[
-    float | None, Option(metavar="SECONDS", help="Focus sees every pixel this often. [default: 1, or 2 at 4K]")
-]
-ZeroCopyOption = Annotated[
-    bool | None,
-    Option(help="On a Jetson, read frames where the decoder left them, if a check of that passes. [default: off]"),
-]
+SiteFilterOption = Annotated[str | None, Option(help="Only this site's alerts.")]
 
 
 def parse_size(text: str) -> tuple[int, int]:
+    """Read the value of `--size`, such as 1920x1080."""
     sides = re.fullmatch(r"([1-9][0-9]{0,5}) *[xX] *([1-9][0-9]{0,5})", text.strip())
     if not sides or max(map(int, sides.groups())) > MAX_SIDE_PX:
         raise InputError(f"--size is a width and a height of up to {MAX_SIDE_PX}, such as 1920x1080, not {text}")
@@ -48,24 +29,32 @@ def parse_size(text: str) -> tuple[int, int]:
 
 
 def check_output(output: Path, source: Path) -> None:
-    """Before the long work, not after it."""
+    """Refuse an output path that cannot be written or is the input. Call it before the long work."""
     if not output.parent.is_dir() or output.is_dir() or output.resolve() == source.resolve():
         raise InputError(f"cannot write {output}: name a file, other than the input, in a folder that exists")
 
 
-def stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+def event_on_signals(*signals: signal.Signals) -> threading.Event:
+    """Return an event that any of these signals sets."""
+    event = threading.Event()
+    for number in signals:
         # From a thread, because the handler may interrupt this one while it holds the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    return stop
+        signal.signal(number, lambda *_: threading.Thread(target=event.set).start())
+    return event
+
+
+def stop_on_signals() -> threading.Event:
+    """Return an event that Ctrl-C or SIGTERM sets."""
+    return event_on_signals(signal.SIGINT, signal.SIGTERM)
 
 
 def show(line: object) -> None:
+    """Print one line of results."""
     print(line, flush=True)
 
 
 def show_table(title: str, columns: list[str], rows: list[list[str]]) -> None:
+    """Print a table of results."""
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -7,18 +7,16 @@ from typing import Annotated
 from typer import Option
 
 from drone_edge.cli import shared
-from drone_edge.cli.connection import Connection, connection_options
-from drone_edge.errors import DroneEdgeError
+from drone_edge.cli.settings import BROKER, GivenSettings, takes_settings
+from drone_edge.core.errors import DroneEdgeError
 
 log = logging.getLogger(__name__)
 
-SiteOption = Annotated[str | None, Option(help="Only this site's alerts.")]
 
-
-@connection_options
+@takes_settings(*BROKER)
 def watch(
-    connection: Connection,
-    site: SiteOption = None,
+    given: GivenSettings,
+    site: shared.SiteFilterOption = None,
     node: Annotated[str | None, Option(help="Only this box's alerts.")] = None,
     session: Annotated[
         Path | None,
@@ -32,7 +30,7 @@ def watch(
     from drone_edge.centre.consumer import Consumer
     from drone_edge.centre.messages import Alert, Gap, Unreadable
 
-    broker = connection.settings().secured_broker()
+    broker = given.load().secured_broker()
     with Consumer(broker, session=session, site=site, node=node, group=group) as consumer:
         consumer.require_subscription()
         log.info("watching %s", broker)

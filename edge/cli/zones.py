@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from drone_edge.cli import shared
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -18,24 +18,24 @@ def zones(
     ] = None,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the pictures go.")] = Path(),
 ) -> None:
-    """Draw each camera's zones and masks on its picture."""
+    """Draw each camera's zones and masks on its image."""
     from drone_edge.camera.source import Source
-    from drone_edge.files import replacing
-    from drone_edge.service.preview import preview, take_picture
-    from drone_edge.service.review import make_folder, named_camera
-    from drone_edge.service.settings import load_settings
+    from drone_edge.camera.still import capture_still
+    from drone_edge.config.settings import load_settings
+    from drone_edge.drawing.zones import draw_zones
+    from drone_edge.files import make_folder, replacing
 
     settings = load_settings({}, config)
     if not settings.named_cameras:
         settings = load_settings({"camera": [source or ""]}, config)
-    chosen = {name: named_camera(settings, name) for name in cameras or settings.named_cameras}
+    chosen = {name: settings.camera_named(name) for name in cameras or settings.named_cameras}
     make_folder(output)
     has_failed = False
     for name, camera in chosen.items():
         try:
             if not (text := source or camera.source):
                 raise InputError("it has no source; give a --config that names one, or a picture with --from")
-            image = preview(take_picture(Source.parse(text, settings.password_of_camera(name))), camera)
+            image = draw_zones(capture_still(Source.parse(text, settings.password_of_camera(name))), camera)
         except InputError as error:
             log.error("error: %s: %s", name, error)
             has_failed = True

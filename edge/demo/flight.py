@@ -5,8 +5,8 @@ import math
 import numpy as np
 from PIL import Image
 
-from drone_edge.centre import earth
-from drone_edge.pose import Pose, Position
+from drone_edge.centre import geodesy
+from drone_edge.core.pose import Pose, Position
 from drone_edge.synthetic import shapes
 from drone_edge.synthetic.sky import backdrop, paste
 
@@ -35,13 +35,13 @@ class PoleCamera:
         place, heading_deg = POLES[name]
         self._place = np.array(place)
         self.pose = Pose(
-            **earth.offset(FIELD, self._place).model_dump(),
+            **geodesy.offset(FIELD, self._place).model_dump(),
             heading_deg=heading_deg,
             tilt_deg=_TILT_DEG,
             field_of_view_deg=_FIELD_OF_VIEW_DEG,
         )
         turns = (heading_deg + 90, 0), (heading_deg, _TILT_DEG - 90), (heading_deg, _TILT_DEG)
-        self._axes = np.array([earth.direction(*turn) for turn in turns])  # right, down and ahead
+        self._axes = np.array([geodesy.direction(*turn) for turn in turns])  # right, down and ahead
         self._focal_px = SIZE[0] / 2 / math.tan(math.radians(_FIELD_OF_VIEW_DEG) / 2)
         self._rng = np.random.default_rng(list(POLES).index(name))
         self._sky = np.asarray(backdrop(SIZE, self._rng))
@@ -51,17 +51,17 @@ class PoleCamera:
     def render(self, time_s: float) -> Image.Image:
         """The sky is empty before the flight and after it."""
         # With a sensor's grain, as a node takes repeated frames for a frozen camera.
-        picture = Image.fromarray(self._sky + np.roll(self._grain, self._rng.integers(self._grain.size)))
+        image = Image.fromarray(self._sky + np.roll(self._grain, self._rng.integers(self._grain.size)))
         for number, (start, velocity) in enumerate(_BIRDS):
             bird = shapes.bird(np.random.default_rng([0, number]), beat=time_s * (19 + 3 * number))
             place = np.add(start, np.multiply(velocity, time_s))
             place[2] += 0.5 * math.sin(1.3 * time_s + number)
-            self._show(picture, bird, place, _BIRD_M, math.atan2(velocity[0], velocity[1]))
-        self._show(picture, self._drone, drone_place(time_s), _DRONE_M, 0.2 + 0.05 * time_s)
-        return picture
+            self._show(image, bird, place, _BIRD_M, math.atan2(velocity[0], velocity[1]))
+        self._show(image, self._drone, drone_place(time_s), _DRONE_M, 0.2 + 0.05 * time_s)
+        return image
 
     def _show(
-        self, picture: Image.Image, parts: list[shapes.Part], place: np.ndarray, side_m: float, course: float
+        self, image: Image.Image, parts: list[shapes.Part], place: np.ndarray, side_m: float, course: float
     ) -> None:
         right, down, ahead = self._axes @ (place - self._place)
         if max(abs(right), abs(down)) < ahead / 2:
@@ -69,4 +69,4 @@ class PoleCamera:
             view = shapes.View(math.atan2(east, north) - course, math.atan2(up, math.hypot(east, north)) + 0.15)
             px_per_m = self._focal_px / ahead
             centre = SIZE[0] / 2 + right * px_per_m, SIZE[1] / 2 + down * px_per_m
-            paste(picture, shapes.draw(parts, view), centre, round(side_m * px_per_m))
+            paste(image, shapes.draw(parts, view), centre, round(side_m * px_per_m))

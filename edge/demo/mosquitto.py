@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 
 HOST = "127.0.0.1"
 

@@ -18,12 +18,12 @@ from drone_edge.broker import Broker
 from drone_edge.centre.airspace import Airspace
 from drone_edge.centre.console.server import Listening, run_console
 from drone_edge.centre.messages import Alert, Message, Report
+from drone_edge.config.settings import Settings
 from drone_edge.contract import Health
 from drone_edge.demo.flight import DURATION_S, POLES, PoleCamera
 from drone_edge.demo.mosquitto import HOST, free_port, mosquitto
-from drone_edge.files import default_state_dir, lend_engines
+from drone_edge.files import default_state_dir, share_engines
 from drone_edge.service.node import run_node
-from drone_edge.service.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def run_demo(show: Callable[[object], None], stop: threading.Event, *, repeat: b
 
 
 def _settings(name: str, camera: PoleCamera, port: int, broker: str, folder: Path) -> Settings:
-    lend_engines(default_state_dir(), folder / name)
+    share_engines(default_state_dir(), folder / name)
     source = f"gst:udpsrc address={HOST} port={port} caps=image/jpeg,framerate={FPS}/1 ! jpegdec"
     cameras = {"cam0": {"source": source, "pose": camera.pose}}
     return Settings.model_validate(

@@ -8,7 +8,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from drone_edge.alerts.policy import Policy
+from drone_edge.config.settings import Settings
 from drone_edge.files import read_toml, replacing
 from drone_edge.fleet.config import site_config
 from drone_edge.fleet.debs import gather_debs
@@ -17,7 +17,7 @@ from drone_edge.fleet.jetpack import Target
 from drone_edge.fleet.tools import sha256_of
 from drone_edge.fleet.wheels import build_wheels, gather_wheels
 from drone_edge.model.file import load_model
-from drone_edge.service.settings import Settings
+from drone_edge.verification.policy import Policy
 
 log = logging.getLogger(__name__)
 

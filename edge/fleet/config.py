@@ -11,11 +11,11 @@ from typing import Any
 import tomli_w
 from pydantic import ValidationError
 
-from drone_edge.errors import DroneEdgeError, InputError
+from drone_edge.config.errors import explain
+from drone_edge.config.settings import Settings, load_settings
+from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.files import read_text, read_toml
 from drone_edge.fleet import installed
-from drone_edge.service.mistakes import explain
-from drone_edge.service.settings import Settings, load_settings
 
 _IDENTITY = ("node", "broker_cert", "broker_key")
 

@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.fleet.installed import RECIPES
 from drone_edge.fleet.tools import run_tool, sha256_of
 

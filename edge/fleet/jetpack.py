@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.fleet.installed import RECIPES
 
 

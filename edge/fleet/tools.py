@@ -4,7 +4,7 @@ import hashlib
 import subprocess
 from pathlib import Path
 
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 
 
 def run_tool(purpose: str, *command: str | Path, env: dict[str, str] | None = None) -> str:

@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import drone_edge
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.fleet.jetpack import Target
 from drone_edge.fleet.tools import run_tool
 

@@ -1,21 +1,22 @@
-"""What the CPU and GPU back ends have in common."""
+"""The interface that the CPU and GPU back ends share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.scan import Canvas
 from drone_edge.plugins.head import Limits
-from drone_edge.plugins.picture import Picture
 
 Heads = tuple[np.ndarray, np.ndarray]  # raw boxes (4, anchors) and scores (classes, anchors)
+CanvasOutput = tuple[np.ndarray, int]  # what `detection_nms` returns: the rows, and whether top-k cut any candidates
 
 
 class Pass(NamedTuple):
-    """One run of the model. A temporal one reads its features from one numbered slot, and writes them to another."""
+    """One run of the model. A temporal model reads its features from one numbered slot, and writes them to another."""
 
-    picture: Picture
+    image: ImageBuffer
     read: int = 0
     write: int = 1
 
@@ -25,15 +26,16 @@ class Backend(Protocol):
 
     fallbacks: list[str]  # each way in which it falls short of what was intended
 
-    def load(self, picture: Picture) -> Picture:
-        """The picture, where the other methods can read it."""
+    def load(self, image: ImageBuffer) -> ImageBuffer:
+        """Put an image where the other methods can read it."""
 
-    def changes(self, picture: Picture, earlier: Picture) -> np.ndarray:
-        """What `cell_changes` returns."""
+    def changes(self, image: ImageBuffer, earlier: ImageBuffer) -> np.ndarray:
+        """Measure the motion between two loaded images, as `cell_changes` does."""
 
     def infer(
         self, canvas: Canvas, passes: Sequence[Pass], limits: Limits, heads: list[Heads] | None = None
-    ) -> tuple[np.ndarray, int]:
-        """What `detection_nms` returns for the last of one or two passes. Its raw heads are added to `heads`."""
+    ) -> CanvasOutput:
+        """Run one or two passes on a canvas, and NMS on the last. Its raw outputs are added to `heads`."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free the buffers."""

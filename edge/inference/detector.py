@@ -1,62 +1,70 @@
-"""The detector: frames of one stream in, detections out."""
+"""The detector: it runs a model on images or frames, and returns the objects that it finds."""
 
 import logging
-from collections import deque
-from collections.abc import Callable
-from pathlib import Path
-from statistics import fmean
+import os
+import threading
+from collections.abc import Sequence
 
-from drone_edge.detections import Detections
-from drone_edge.errors import DroneEdgeError
-from drone_edge.files import default_state_dir
-from drone_edge.frame import Frame
-from drone_edge.inference.backend import Backend, Heads, Pass
-from drone_edge.inference.cpu import CpuBackend
-from drone_edge.inference.engine.provide import has_tensorrt, is_jetson, open_engine_backend
-from drone_edge.inference.focus.planner import FAINT, Planner
-from drone_edge.inference.history import History, pair
-from drone_edge.inference.joining import Joined, to_frame
-from drone_edge.inference.scan import Plan, choose_scan, plan_scan
+from drone_edge.config.detection import DetectorOptions, parse_options
+from drone_edge.core.detections import Detections
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.core.frame import Frame
+from drone_edge.core.image import ImageBuffer
+from drone_edge.core.options import Device
+from drone_edge.core.zones import Zoning
+from drone_edge.images import ImageLike, to_buffer
+from drone_edge.inference.backend import Backend, CanvasOutput, Heads
+from drone_edge.inference.cpu.backend import CpuBackend
+from drone_edge.inference.job import InferenceJob
+from drone_edge.inference.merging import merge_canvases
+from drone_edge.inference.scan import Plan, plan_scan
+from drone_edge.inference.scanner import Scanner
 from drone_edge.inference.stopwatch import Stopwatch
-from drone_edge.model.file import Model
+from drone_edge.inference.tensorrt.loader import has_tensorrt, is_jetson, open_engine_backend
+from drone_edge.model.file import Model, load_model
 from drone_edge.model.spec import Size
-from drone_edge.options import Device, Scan
-from drone_edge.plugins.picture import Picture
-from drone_edge.zones import Area
+from drone_edge.tracking.track import Track
+from drone_edge.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
-_RECENT_FRAMES = 60
-
 
 class Detector:
-    """Sets itself up for each new frame size. Any thread may use it, one at a time."""
+    """Finds objects in an image when it is called, or in the frames of one stream with `detect`.
 
-    last_plan: Plan  # how the last frame was shown to the model
+    `model` is the path of a model file or of a YOLO's ONNX file; the default is the starter model.
+    The options are those of `drone-edge run`. One thread at a time may use a detector.
+    """
+
+    last_plan: Plan  # how the latest frame was shown to the model
 
     def __init__(
         self,
-        model: Model,
+        model: Model | str | os.PathLike[str] | None = None,
         *,
-        scan: Scan = Scan.AUTO,
+        scan: str | None = None,
         sweep: float | None = None,
         min_score: float | None = None,
-        device: Device = Device.AUTO,
-        state_dir: Path | None = None,
-        area: Area | None = None,
+        device: str | None = None,
+        state_dir: str | os.PathLike[str] | None = None,
+        zoning: Zoning | None = None,
+        threads: int | None = None,
     ) -> None:
-        self.model = model
+        self.options = parse_options(
+            DetectorOptions, scan=scan, sweep=sweep, min_score=min_score, device=device, state_dir=state_dir
+        )
+        self.model = model if isinstance(model, Model) else load_model(model)
+        self.min_score = self.model.spec.min_score if self.options.min_score is None else self.options.min_score
         self.runtime = "not started"
         self.fallbacks: list[str] = []  # each way in which the runtime falls short of the one intended
-        self.min_score = model.spec.min_score if min_score is None else min_score
-        self.canvases_per_frame = 0.0  # lately
         self.stopwatch = Stopwatch()
-        self._scan, self._sweep_s, self._device = Scan(scan), sweep, Device(device)
-        self._state_dir, self._area = state_dir or default_state_dir(), area or Area()
-        self._threads: int | None = None
+        self.awaiting_engine = threading.Event()  # set while an engine is being built, here or by another process
+        self._zoning = zoning or Zoning()
+        self._threads = threads
         self._backend: Backend | None = None
-        self._planner: Planner | None = None
-        self._frame_size = self._input_size = (0, 0)
+        self._input_size = (0, 0)
+        self._scanner: Scanner | None = None
+        self._own_tracker = Tracker()  # only for `detect`, whose caller has none
 
     def __enter__(self) -> "Detector":
         return self
@@ -64,131 +72,111 @@ class Detector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __call__(self, image: ImageLike) -> Detections:
+        """Find the objects in one image: an RGB or grey array, a PIL image, or the path of an image file."""
+        return self.detect_still(to_buffer(image))
+
     @property
-    def is_strained(self) -> bool:
+    def labels(self) -> tuple[str, ...]:
+        """The names of the model's classes."""
+        return self.model.spec.labels
+
+    @property
+    def canvases_per_frame(self) -> float:
+        """The mean over the latest frames."""
+        return self._scanner.canvases_per_frame if self._scanner else 0.0
+
+    @property
+    def is_busy(self) -> bool:
         """Whether the scene is so busy that focus saves little."""
-        return bool((planner := self._planner) and planner.is_strained)
+        return bool(self._scanner and self._scanner.is_busy)
 
     @property
     def is_stateless_on_cpu(self) -> bool:
-        """Whether frames like the last could be shared between twins."""
-        return isinstance(self._backend, CpuBackend) and not (self._is_focused or self.model.spec.states)
-
-    def twin(self, threads: int) -> "Detector":
-        """Another with the same settings, on the CPU."""
-        twin = Detector(
-            self.model,
-            scan=self._scan,
-            sweep=self._sweep_s,
-            min_score=self.min_score,
-            device=Device.CPU,
-            area=self._area,
-        )
-        twin._threads = threads
-        return twin
+        """Whether frames like the latest run on the CPU, each without regard to those before it."""
+        is_focus = self._scanner and self._scanner.is_focus
+        return isinstance(self._backend, CpuBackend) and not (is_focus or self.model.spec.states)
 
     def plan(self, frame_size: Size) -> Plan:
-        """How all of a frame of this size is shown."""
-        return plan_scan(self._scan, frame_size, self.model.spec)
+        """Return the plan that shows all of a frame of this size to the model."""
+        return plan_scan(self.options.scan, frame_size, self.model.spec)
 
-    def upload(self, picture: Picture) -> Picture:
-        """Put a picture where the GPU can read it, if one is in use. Another thread may do so while `detect` runs."""
-        return backend.load(picture) if (backend := self._backend) else picture
+    def upload(self, image: ImageBuffer) -> ImageBuffer:
+        """Put an image where the GPU can read it, if one is in use. Another thread may do so during a detection."""
+        return backend.load(image) if (backend := self._backend) else image
 
     def detect(self, frame: Frame, heads: list[Heads] | None = None) -> Detections:
-        """The raw heads of each canvas of `last_plan` are added to `heads`, if that is given."""
-        backend, watch = self._set_up(frame.picture.size), self.stopwatch
-        with watch("upload"):
-            picture = backend.load(frame.picture)
-        history = self._history
-        history.add(frame, picture)
-        if not self._is_focused:
-            self.canvases_per_frame = len(self._whole_plan.canvases)
-            return self._run(backend, self._whole_plan, picture, history.cached_passes, self.min_score, heads)[0]
-
-        with watch("motion"):
-            changes = backend.changes(picture, history.previous) if history.previous else None
-        with watch("planning"):
-            if not history.step or self._planner is None:
-                self._planner = Planner(self._whole_plan, self._masked, self._sweep_s)
-            plan = self._planner.plan(frame.captured.steady_s, changes, history.step)
-        passes = history.recut_passes()
-        detections, joined = self._run(backend, plan, picture, lambda _: passes, FAINT * self.min_score, heads)
-        with watch("planning"):
-            self._planner.follow(*joined)
-        if history.step:
-            self._costs.append(len(plan.canvases))
-            self.canvases_per_frame = fmean(self._costs)
+        """Find the objects in a stream's next frame. If `heads` is given, the raw outputs are added to it."""
+        job = self.prepare(frame, self._own_tracker.tracks)
+        detections = self.collect(job, job.run(heads))
+        if job.finds_faint:  # the focus scan needs to know where the objects are going
+            if job.is_first:
+                self._own_tracker = Tracker()
+            self._own_tracker.update(self._zoning.drop_masked(detections, job.frame_size), frame.captured.monotonic_s)
         return detections
 
-    def detect_still(self, picture: Picture, earlier: Picture | None, heads: list[Heads] | None = None) -> Detections:
-        """Show all of one frame from outside any stream. The next frame for `detect` starts a new one."""
-        backend = self._set_up(picture.size)
-        self._restart()
-        picture = backend.load(picture)
-        passes = pair(picture, backend.load(earlier) if earlier else picture)
-        return self._run(backend, self._whole_plan, picture, lambda _: passes, self.min_score, heads)[0]
+    def detect_still(
+        self, image: ImageBuffer, earlier: ImageBuffer | None = None, heads: list[Heads] | None = None
+    ) -> Detections:
+        """Find the objects in all of one image. The next frame for `detect` then starts a new stream."""
+        self._scanner = None
+        job = self._new_scanner(image.size).still_job(image, earlier)
+        return self.collect(job, job.run(heads))
+
+    def prepare(self, frame: Frame, tracks: Sequence[Track]) -> InferenceJob:
+        """Plan the model's work on a stream's next frame. `tracks` tells the focus scan where to look."""
+        if not self._scanner or self._scanner.frame_size != frame.image.size:
+            self._scanner = self._new_scanner(frame.image.size)
+        return self._scanner.next_job(frame, tracks)
+
+    def collect(self, job: InferenceJob, outputs: Sequence[CanvasOutput]) -> Detections:
+        """Merge the outputs of a job's canvases into the frame's detections."""
+        self.last_plan = job.plan
+        with self.stopwatch("merging"):
+            floor = self.min_score if job.finds_faint and self.min_score else -1
+            max_rows = self.model.spec.head.max_detections
+            is_truncated = any((cut or len(rows) == max_rows) and (rows[-1:, 4] > floor).all() for rows, cut in outputs)
+            merged = merge_canvases([rows for rows, _ in outputs], job.plan, job.frame_size)
+            is_faint = merged.found[:, 4] <= floor
+        if self._scanner:
+            self._scanner.note_candidates(merged)
+        return Detections(
+            merged.found[~is_faint], self.labels, faint_rows=merged.found[is_faint], is_truncated=is_truncated
+        )
 
     def close(self) -> None:
+        """Free the model's memory. The next image sets the detector up again."""
+        self._scanner = None
         if self._backend:
-            self._restart()
             self._backend.close()
-            self._backend, self._frame_size = None, (0, 0)
+            self._backend = None
 
-    def _run(
-        self,
-        backend: Backend,
-        plan: Plan,
-        picture: Picture,
-        temporal_passes: Callable[[int], list[Pass]],
-        lowest_score: float,
-        heads: list[Heads] | None,
-    ) -> tuple[Detections, Joined]:
-        spec, self.last_plan = self.model.spec, plan
-        limits = plan.limits(spec.head, lowest_score)
-        results = [
-            backend.infer(canvas, temporal_passes(index) if spec.states else [Pass(picture)], limits, heads)
-            for index, canvas in enumerate(plan.canvases)
-        ]
-        with self.stopwatch("joining"):
-            most, floor = spec.head.max_detections, self.min_score if lowest_score < self.min_score else -1
-            limited = any((cut or len(rows) == most) and (rows[-1:, 4] > floor).all() for rows, cut in results)
-            joined = to_frame([rows for rows, _ in results], plan, picture.size)
-            return Detections(joined.found[joined.found[:, 4] > floor], limited), joined
-
-    def _restart(self) -> None:
-        spec = self.model.spec
-        self._history = History(spec.lag if spec.states else 1, keeps_pictures=self._is_focused)
-        self._planner = None
-
-    def _set_up(self, frame_size: Size) -> Backend:
-        if self._backend and frame_size == self._frame_size:
-            return self._backend
-        plan = self.plan(frame_size)
-        if not self._backend or plan.size != self._input_size:
+    def _new_scanner(self, frame_size: Size) -> Scanner:
+        input_size = self.plan(frame_size).size
+        if not self._backend or input_size != self._input_size:
             self.close()
-            self._backend, self._input_size = self._open_backend(plan.size), plan.size
+            self._backend = self._open_backend(input_size)
+            self._input_size = input_size
             self.fallbacks = self._backend.fallbacks
-        self._frame_size, self._whole_plan = frame_size, plan
-        self._is_focused = choose_scan(self._scan, frame_size, self.model.spec) == Scan.FOCUS
-        self._masked = self._area.masked(frame_size)
-        self._costs: deque[int] = deque(maxlen=_RECENT_FRAMES)
-        self._restart()
-        return self._backend
+        return Scanner(self.model.spec, frame_size, self.options, self._zoning, self._backend, self.stopwatch)
 
     def _open_backend(self, size: Size) -> Backend:
+        device = self.options.device
         fallbacks = []
-        if self._device == Device.GPU or (self._device == Device.AUTO and (is_jetson() or has_tensorrt())):
+        if device == Device.GPU or (device == Device.AUTO and (is_jetson() or has_tensorrt())):
             try:
-                backend, variant = open_engine_backend(self.model, size, self._state_dir, self.stopwatch)
-            except Exception as error:  # whatever went wrong, a slow watch is better than none
-                if self._device == Device.GPU:
+                backend, variant = open_engine_backend(
+                    self.model, size, self.options.state_dir, self.stopwatch, self.awaiting_engine
+                )
+            except Exception as error:  # whatever went wrong, slow detection is better than none
+                if device == Device.GPU:
                     raise DroneEdgeError(str(error)) from error
                 fallbacks = [f"running on the CPU: {error}"]
                 log.warning("%s", *fallbacks)
             else:
                 self.runtime = f"TensorRT, {variant}"
                 return backend
-        self.runtime, on_cpu = "ONNX Runtime, CPU", CpuBackend(self.model, size, self.stopwatch, self._threads)
+        self.runtime = "ONNX Runtime, CPU"
+        on_cpu = CpuBackend(self.model, size, self.stopwatch, self._threads)
         on_cpu.fallbacks = fallbacks
         return on_cpu

@@ -1,53 +1,59 @@
-"""Which earlier frame each frame is paired with."""
+"""Pair each frame with the earlier frame that a temporal model compares it to."""
 
 import math
 from collections import deque
 
-from drone_edge.frame import Frame
+from drone_edge.core.frame import Frame
+from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.backend import Pass
-from drone_edge.plugins.picture import Picture
 
 MAX_GAP_S = 1.0  # a frame older than this shows another scene
 
 
-def pair(picture: Picture, earlier: Picture, first_slot: int = 0) -> list[Pass]:
-    """Both pictures pass the model: the earlier one only to make its features."""
-    return [Pass(earlier, first_slot + 1, first_slot), Pass(picture, first_slot, first_slot + 1)]
+def pair(image: ImageBuffer, earlier: ImageBuffer, first_slot: int = 0) -> list[Pass]:
+    """Return the passes of both images through the model. The earlier one passes only to make its features."""
+    return [Pass(earlier, first_slot + 1, first_slot), Pass(image, first_slot, first_slot + 1)]
 
 
-class History:
-    """A stream since its start, its last reconnect or its last long gap."""
+class FrameHistory:
+    """A stream's latest frames, since its start, its last reconnect or its last long gap."""
 
-    def __init__(self, lag: int, *, keeps_pictures: bool) -> None:
-        self._lag = lag
-        self._pictures: deque[Picture] = deque(maxlen=lag + 1 if keeps_pictures else 1)
+    def __init__(self, lag: int, *, keeps_images: bool) -> None:
         self.step = 0  # the camera's frames since the last one here: 1 if none was dropped, and 0 after a new start
-        self._seen = 0
-        self._last = 0, math.inf  # a frame's number and time
+        self._lag = lag
+        self._images: deque[ImageBuffer] = deque(maxlen=lag + 1 if keeps_images else 1)
+        self._earlier_frames = 0
+        self._last_number = 0
+        self._last_time_s = math.inf
 
-    def add(self, frame: Frame, picture: Picture) -> None:
-        (number, time_s), self._last = self._last, (frame.number, frame.captured.steady_s)
-        gap_s = frame.captured.steady_s - time_s
-        self.step = max(frame.number - number, 0) if gap_s >= 0 else 0
+    def add(self, frame: Frame, image: ImageBuffer) -> None:
+        """Add a frame. `image` is its image as the back end has loaded it."""
+        gap_s = frame.captured.monotonic_s - self._last_time_s
+        self.step = max(frame.number - self._last_number, 0) if gap_s >= 0 else 0
+        self._last_number = frame.number
+        self._last_time_s = frame.captured.monotonic_s
         if not self.step or gap_s > MAX_GAP_S:
-            self._seen = 0
-            self._pictures.clear()
+            self._earlier_frames = 0
+            self._images.clear()
         else:
-            self._seen += 1
-        self._pictures.append(picture)
+            self._earlier_frames += 1
+        self._images.append(image)
 
     @property
-    def previous(self) -> Picture | None:
-        return self._pictures[-2] if len(self._pictures) > 1 else None
+    def previous(self) -> ImageBuffer | None:
+        """The image before the latest, if images are kept."""
+        return self._images[-2] if len(self._images) > 1 else None
 
-    def recut_passes(self) -> list[Pass]:
-        """For canvases that change from frame to frame, on which cached features would not line up."""
-        return pair(self._pictures[-1], self._pictures[0])
+    def paired_passes(self) -> list[Pass]:
+        """Return the passes for a canvas that changes with each frame, so that cached features would not line up."""
+        return pair(self._images[-1], self._images[0])
 
     def cached_passes(self, canvas: int) -> list[Pass]:
-        """For a canvas that is the same on every frame, and so keeps a ring of `lag + 1` slots."""
-        picture, slots = self._pictures[-1], self._lag + 1
+        """Return the passes for a canvas that is the same on every frame. It keeps a ring of `lag + 1` slots."""
+        image = self._images[-1]
+        slots = self._lag + 1
         first = canvas * slots
-        if not self._seen:
-            return pair(picture, picture, first)
-        return [Pass(picture, first + max(self._seen - self._lag, 0) % slots, first + self._seen % slots)]
+        if not self._earlier_frames:
+            return pair(image, image, first)
+        read = max(self._earlier_frames - self._lag, 0) % slots
+        return [Pass(image, first + read, first + self._earlier_frames % slots)]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from drone_edge.core.options import Scan
 from drone_edge.model.spec import ModelSpec, Size
-from drone_edge.options import Scan
 from drone_edge.plugins.head import Head, Limits
 from drone_edge.plugins.preprocess import Rect, Region
 
@@ -29,7 +29,7 @@ class Plan:
 
     @classmethod
     def filling(cls, size: Size) -> "Plan":
-        """For pictures that are already the input's size."""
+        """For images that are already the input's size."""
         return cls(size, ((Region(Rect(0, 0, *size), Rect(0, 0, *size)),),))
 
     def limits(self, head: Head, min_score: float) -> Limits:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, compose, helper, numpy_helper, version_converter
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.model.description import Description, Part
 from drone_edge.model.graph import define_feature_diff, prune, refill, stated_shape
 from drone_edge.model.spec import BOXES, IMAGE, SCORES

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError
@@ -11,8 +12,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
-from drone_edge.errors import InputError, describe
-from drone_edge.files import replacing
+from drone_edge.core.errors import InputError, describe
+from drone_edge.files import replacing, user_path
 from drone_edge.model.adapt import adapt
 from drone_edge.model.graph import sort_nodes
 from drone_edge.model.spec import FORMAT_VERSION, ModelSpec
@@ -49,9 +50,9 @@ class Model:
             partial.write_bytes(self.data)
 
 
-def load_model(path: Path | None = None) -> Model:
+def load_model(path: str | os.PathLike[str] | None = None) -> Model:
     """Open a model file or a YOLO's ONNX file; by default the starter model."""
-    path = path or STARTER
+    path = STARTER if path is None else user_path(path)
     try:
         refuse_impostor(path)
         graph = parse_onnx(path)

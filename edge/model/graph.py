@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.model.spec import ModelSpec, Size
 from drone_edge.plugins import PLUGIN_NAMESPACE
 

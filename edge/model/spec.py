@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from drone_edge.options import MAX_SIDE_PX
+from drone_edge.core.options import MAX_SIDE_PX
 from drone_edge.plugins.head import Head
 from drone_edge.plugins.preprocess import Normalisation
 
@@ -53,7 +53,7 @@ class ModelSpec(Strict):
     report: dict[str, Any] | None = None  # how the model's accuracy was measured, and the result
 
     def padded(self, size: Size) -> Size:
-        """The smallest input that holds a picture of this size."""
+        """The smallest input that holds an image of this size."""
         if self.size_step is None:
             return self.size
         width, height = (math.ceil(side / self.size_step) * self.size_step for side in size)

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.model.description import Boxes, Description, Part, Scores, Tensors
 from drone_edge.model.graph import prune, refill, stated_shape
 from drone_edge.plugins.head import MAX_TOP_K, Head

@@ -1,1 +1,1 @@
-"""The long-running process that joins cameras to the broker."""
+"""The long-running process: its threads, health, metrics and reloading."""

@@ -1,4 +1,4 @@
-"""The node's health, from that of its parts, and who is told of it."""
+"""Work out the node's health from that of its parts, and report it."""
 
 import logging
 import math
@@ -7,77 +7,95 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from drone_edge.alerts.courier import Courier
-from drone_edge.alerts.storage import Storage
 from drone_edge.clock import EARLIEST_UNIX_S
 from drone_edge.contract import MAX_TEXT, Health, Status, utc
+from drone_edge.delivery.publisher import Publisher
+from drone_edge.delivery.storage import Storage
 from drone_edge.service import systemd
-from drone_edge.service.watcher import Watcher
+from drone_edge.service.camera_worker import CameraWorker
 
 log = logging.getLogger(__name__)
 
 THERMAL_ZONES = Path("/sys/devices/virtual/thermal")
-PUBLISH_EVERY_S, LOG_EVERY_S = 10.0, 60.0
+PUBLISH_EVERY_S = 10.0
+LOG_EVERY_S = 60.0
 
 
 class HealthReporter:
-    """`other_causes` gives those of the node's remaining parts, each None while all is well."""
+    """Reports the node's health to the broker, systemd and the log.
+
+    `other_causes` returns the fault of each remaining part of the node, or None for a part that has none.
+    """
 
     def __init__(
         self,
-        watchers: Sequence[Watcher],
-        courier: Courier,
+        workers: Sequence[CameraWorker],
+        publisher: Publisher,
         storage: Storage,
         other_causes: Callable[[], list[str | None]],
     ) -> None:
-        self._watchers, self._courier, self._storage, self._other_causes = watchers, courier, storage, other_causes
-        self._told = ""
+        self._workers = workers
+        self._publisher = publisher
+        self._storage = storage
+        self._other_causes = other_causes
+        self._last_summary = ""
         self._has_been_ready = False
-        self._published_s, self._logged_s = -math.inf, time.monotonic()
+        self._published_s = -math.inf
+        self._logged_s = time.monotonic()
 
     def assess(self) -> Health:
-        courier, (status, causes) = self._courier, self._verdict()
+        """Return the present health."""
+        publisher = self._publisher
+        status, causes = self._status()
         return Health(
             status=status,
             causes=causes,
             time=utc(time.time()),
-            cameras={watcher.camera.name: watcher.health() for watcher in self._watchers},
-            connected=courier.is_connected,
-            alerts=dict(courier.raised),
-            delivered=courier.delivered,
+            cameras={worker.camera.name: worker.monitor.health() for worker in self._workers},
+            connected=publisher.is_connected,
+            alerts=dict(publisher.raised),
+            delivered=publisher.delivered,
             backlog=self._storage.backlog,
-            discarded=self._storage.discarded,
-            missed_snapshots=courier.dropped_snapshots + sum(w.photographer.missed for w in self._watchers),
+            discarded=self._storage.discarded + publisher.dropped_alerts,
+            missed_snapshots=publisher.dropped_snapshots + sum(w.reporter.snapshots.missed for w in self._workers),
             temperatures_c=temperatures_c(),
         )
 
     def report(self, model: str) -> None:
-        """Tell the broker, systemd and the log of a change at once, and of the figures now and then."""
+        """Report a change at once, and the figures now and then."""
         now = time.monotonic()
-        if _headline(*self._verdict(), model) == self._told and now - self._published_s < PUBLISH_EVERY_S:
+        if _summary(*self._status(), model) == self._last_summary and now - self._published_s < PUBLISH_EVERY_S:
             return
-        health, self._published_s = self.assess(), now
-        self._courier.retain("health", health.model_dump_json())
-        if (headline := _headline(health.status, health.causes, model)) != self._told:
-            self._told = headline
-            systemd.notify(f"STATUS={headline}")
+        health = self.assess()
+        self._published_s = now
+        self._publisher.retain("health", health.model_dump_json())
+        if (summary := _summary(health.status, health.causes, model)) != self._last_summary:
+            self._last_summary = summary
+            systemd.notify(f"STATUS={summary}")
             if self._has_been_ready:  # every start is blind for a moment
-                log.log(logging.INFO if health.status == "ok" else logging.WARNING, "health: %s", headline)
+                log.log(logging.INFO if health.status == "ok" else logging.WARNING, "health: %s", summary)
             self._has_been_ready |= health.status != "blind"
         if now - self._logged_s >= LOG_EVERY_S:
             self._logged_s = now
             log.info("%s", _figures(health))
 
-    def _verdict(self) -> tuple[Status, list[str]]:
-        is_blind = all(watcher.sight != "ok" for watcher in self._watchers)
-        causes = [cause for watcher in self._watchers for cause in watcher.causes()]
-        causes += filter(None, [*self._courier.causes(), *self._storage.causes(), *self._other_causes()])
+    def _status(self) -> tuple[Status, list[str]]:
+        is_blind = all(worker.monitor.sight != "ok" for worker in self._workers)
+        causes = [
+            f"{worker.camera.name}: {cause}"
+            for worker in self._workers
+            for cause in worker.monitor.causes() + worker.reporter.causes()
+        ]
+        causes += filter(None, [*self._publisher.causes(), *self._storage.causes(), *self._other_causes()])
         if time.time() < EARLIEST_UNIX_S:
             causes.append("the clock is not set")
-        return "ok" if not causes else "blind" if is_blind else "degraded", [cause[:MAX_TEXT] for cause in causes]
+        if not causes:
+            return "ok", []
+        return "blind" if is_blind else "degraded", [cause[:MAX_TEXT] for cause in causes]
 
 
 def temperatures_c() -> dict[str, float]:
+    """Return the temperature of each of the board's thermal zones."""
     found = {}
     for zone in THERMAL_ZONES.glob("thermal_zone*"):
         # A zone that is powered down fails to read, or reads as nothing.
@@ -86,12 +104,12 @@ def temperatures_c() -> dict[str, float]:
     return found
 
 
-def _headline(status: Status, causes: Sequence[str], model: str) -> str:
+def _summary(status: Status, causes: Sequence[str], model: str) -> str:
     return f"{status}, model {model}{': ' if causes else ''}{'; '.join(causes)}"
 
 
 def _figures(health: Health) -> str:
-    """As `key=value`, which log collectors can parse."""
+    """Format the main figures as `key=value`, which log collectors can parse."""
     figures = health.model_dump(include={"status", "delivered", "backlog", "discarded"})
     figures["temperature_c"] = max(health.temperatures_c.values(), default=None)
     for name, camera in health.cameras.items():

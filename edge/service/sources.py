@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from drone_edge.camera.pipeline import assemble
+from drone_edge.camera.capture import assemble
 from drone_edge.camera.source import Source
-from drone_edge.errors import InputError
-from drone_edge.service.settings import Settings
+from drone_edge.config.settings import Settings
+from drone_edge.core.errors import InputError
 
 _V4L2_MAJOR = 81
 

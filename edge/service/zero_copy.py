@@ -12,14 +12,14 @@ from functools import partial
 
 import numpy as np
 
-from drone_edge.camera.intake import Intake
-from drone_edge.camera.pipeline import Pipeline
+from drone_edge.camera.capture import CapturePipeline
+from drone_edge.camera.importer import BufferImporter
 from drone_edge.camera.source import Source
-from drone_edge.errors import DroneEdgeError
-from drone_edge.inference import nvmm
-from drone_edge.inference.gpu import Gpu
-from drone_edge.inference.selftest import compare_preprocessing
-from drone_edge.plugins.picture import Picture
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.core.image import ImageBuffer
+from drone_edge.inference.tensorrt import nvmm
+from drone_edge.inference.tensorrt.gpu import Gpu
+from drone_edge.inference.tensorrt.selftest import compare_preprocessing
 
 CHILD = [sys.executable, "-m", "drone_edge.service.zero_copy"]
 CHECK_S = 60
@@ -30,8 +30,8 @@ _PATTERN = (
 )
 
 
-def checked_borrower() -> Callable[[int, ExitStack], Picture]:
-    """For `Intake.borrow`. Raises, with the reason, if frames must be copied."""
+def checked_borrower() -> Callable[[int, ExitStack], ImageBuffer]:
+    """For `BufferImporter.borrow`. Raises, with the reason, if frames must be copied."""
     try:
         child = subprocess.run(CHILD, capture_output=True, text=True, errors="replace", timeout=CHECK_S)
     except subprocess.TimeoutExpired:
@@ -42,14 +42,14 @@ def checked_borrower() -> Callable[[int, ExitStack], Picture]:
     return partial(nvmm.borrow, Gpu())
 
 
-def _first_picture(intake: Intake) -> Picture:
-    with closing(Pipeline(Source("gst", _PATTERN), _PATTERN, paced=False, intake=intake)) as pipeline:
+def _first_image(importer: BufferImporter) -> ImageBuffer:
+    with closing(CapturePipeline(Source("gst", _PATTERN), _PATTERN, paced=False, importer=importer)) as pipeline:
         return pipeline.next(CHECK_S / 3)[0]
 
 
 def _check() -> None:
-    copied, gpu = _first_picture(Intake()), Gpu()
-    borrowed = _first_picture(Intake(borrow=partial(nvmm.borrow, gpu)))
+    copied, gpu = _first_image(BufferImporter()), Gpu()
+    borrowed = _first_image(BufferImporter(borrow=partial(nvmm.borrow, gpu)))
     for (_, ours), (_, theirs) in zip(borrowed.components(), copied.components(), strict=True):
         if not np.array_equal(ours, theirs):
             raise DroneEdgeError("the CPU reads other pixels than the copied frame's")

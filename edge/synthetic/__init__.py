@@ -1,1 +1,1 @@
-"""Generated pictures of the sky, for the demo, for checking engines and for training."""
+"""Generated images of the sky, for the demo, for checking engines and for training."""

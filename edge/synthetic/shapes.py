@@ -1,4 +1,4 @@
-"""Draw multirotors, birds and aircraft from any side, as grey-and-alpha pictures."""
+"""Draw multirotors, birds and aircraft from any side, as grey-and-alpha images."""
 
 import math
 from dataclasses import dataclass
@@ -136,13 +136,13 @@ def airplane(rng: np.random.Generator) -> list[Part]:
 
 
 def draw(parts: list[Part], view: View) -> Image.Image:
-    """An `LA` picture `SIDE_PX` square, with the object's centre in the middle."""
+    """An `LA` image `SIDE_PX` square, with the object's centre in the middle."""
     turn = _rotation(0, 2, view.roll) @ _rotation(1, 2, -view.elevation) @ _rotation(0, 1, view.yaw)
     placed = [(np.asarray(part.points, float) @ turn.T, part) for part in parts]
     # Solid parts go last, so that a blurred rotor never punches a hole in one.
     placed.sort(key=lambda pair: (pair[1].opacity, -pair[0][:, 1].mean()))
-    picture = Image.new("LA", (SIDE_PX, SIDE_PX))
-    pen = ImageDraw.Draw(picture)
+    image = Image.new("LA", (SIDE_PX, SIDE_PX))
+    pen = ImageDraw.Draw(image)
     for points, part in placed:
         path = [(SIDE_PX / 2 + x * _PX_PER_UNIT, SIDE_PX / 2 - z * _PX_PER_UNIT) for x, _, z in points]
         ink, radius = (part.tone, part.opacity), part.thickness * _PX_PER_UNIT / 2
@@ -152,7 +152,7 @@ def draw(parts: list[Part], view: View) -> Image.Image:
         pen.line(path, ink, round(2 * radius))
         for x, y in path:
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), ink)
-    return picture
+    return image
 
 
 def _ring(radius: float) -> np.ndarray:

@@ -25,21 +25,21 @@ class SkyScene:
 
     def render(self, time_s: float) -> np.ndarray:
         """RGB pixels."""
-        picture = self._backdrop.copy()
+        image = self._backdrop.copy()
         for number in range(3):
             rng = np.random.default_rng([self._seed, number])
             x = (0.25 * number - 0.1 + time_s * rng.uniform(0.09, 0.13)) * self._size[0]
             y = (0.1 + 0.22 * number + 0.02 * math.sin(time_s + number)) * self._size[1]
             bird = shapes.bird(rng, beat=time_s * rng.uniform(18, 26))
-            paste(picture, shapes.draw(bird, shapes.View(-1.2, 0.5)), (x, y), int(rng.integers(20, 32)))
+            paste(image, shapes.draw(bird, shapes.View(-1.2, 0.5)), (x, y), int(rng.integers(20, 32)))
         drone = shapes.draw(self._drone, shapes.View(0.2 + 0.05 * time_s, 0.3, 0.08 * math.sin(time_s)))
-        paste(picture, drone, self.drone_centre(time_s), 30)
-        return np.asarray(picture)
+        paste(image, drone, self.drone_centre(time_s), 30)
+        return np.asarray(image)
 
 
-def paste(picture: Image.Image, shape: Image.Image, centre: tuple[float, float], side: int) -> None:
+def paste(image: Image.Image, shape: Image.Image, centre: tuple[float, float], side: int) -> None:
     opacity = shape.getchannel("A").resize((side, side), Image.Resampling.BOX)
-    picture.paste((45, 48, 56), (round(centre[0] - side / 2), round(centre[1] - side / 2)), opacity)
+    image.paste((45, 48, 56), (round(centre[0] - side / 2), round(centre[1] - side / 2)), opacity)
 
 
 def backdrop(size: tuple[int, int], rng: np.random.Generator) -> Image.Image:

@@ -1,1 +1,1 @@
-"""Detections to tracks."""
+"""Link detections into tracks, and measure the camera's own motion."""

@@ -12,8 +12,8 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import Conv2dNormActivation
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
+from drone_edge.core.options import Temporal
 from drone_edge.export.feature_diff import FeatureDiff
-from drone_edge.options import Temporal
 
 RESNET_50, RESNET_101 = (3, 4, 6, 3), (3, 4, 23, 3)
 

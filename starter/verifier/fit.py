@@ -22,7 +22,7 @@ def fit(network: nn.Module, sample: Sample, steps: int, rng: np.random.Generator
         del pool[:-POOL]
         *inputs, kinds = zip(*(pool[n] for n in rng.integers(len(pool), size=BATCH)), strict=True)
         batch = [torch.from_numpy(np.array(part)).float() for part in inputs]
-        with torch.autocast("cpu", torch.bfloat16, enabled=batch[0].ndim == 4):  # only pictures can spare the precision
+        with torch.autocast("cpu", torch.bfloat16, enabled=batch[0].ndim == 4):  # only images can spare the precision
             logits = network(*(vary(*batch) if vary else batch))
         loss = nn.functional.cross_entropy(logits.float(), torch.tensor(kinds), label_smoothing=0.01)
         optimiser.zero_grad()

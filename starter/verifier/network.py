@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from drone_edge.alerts.verifier import KINDS
-from drone_edge.tracking.looks import CROPS, PATH_LOOKS
+from drone_edge.verification.logits import VERIFIER_CLASSES
+from drone_edge.verification.sampler import CROPS, PATH_SAMPLES
 from starter.network import conv
 from starter.verifier.paths import KIND_SHARES
 
@@ -21,7 +21,7 @@ class Appearance(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(
             *(conv(CROPS + 2, 32, 4, 2), conv(32, 32), conv(32, 64, 3, 2), conv(64, 64), conv(64, 96, 3, 2)),
-            *(conv(96, 128, 4, 4), nn.Flatten(), nn.Linear(128, len(KINDS))),
+            *(conv(96, 128, 4, 4), nn.Flatten(), nn.Linear(128, len(VERIFIER_CLASSES))),
         )
 
     def forward(self, crops: torch.Tensor, daylight: torch.Tensor) -> torch.Tensor:
@@ -33,14 +33,14 @@ class Appearance(nn.Module):
 
 
 class Flight(nn.Module):
-    """Takes (n, `PATH_LOOKS`, 5) waypoints. Distances count in the object's widths, so that range and zoom cancel."""
+    """Takes (n, `PATH_SAMPLES`, 5) waypoints. Distances count in the object's widths, so that range and zoom cancel."""
 
     def __init__(self) -> None:
         super().__init__()
         self.steps = nn.Sequential(
             *(nn.Linear(3 + 4 * len(_SPANS), 48), nn.ReLU(), nn.Linear(48, 48), nn.ReLU()),
         )
-        self.verdict = nn.Sequential(nn.Linear(2 * 48 + 1, 48), nn.ReLU(), nn.Linear(48, len(KINDS)))
+        self.verdict = nn.Sequential(nn.Linear(2 * 48 + 1, 48), nn.ReLU(), nn.Linear(48, len(VERIFIER_CLASSES)))
 
     def forward(self, path: torch.Tensor) -> torch.Tensor:
         time, place, blind, widths = path[..., :5].split([1, 2, 1, 1], dim=2)
@@ -74,7 +74,7 @@ class Verifier(nn.Module):
 
 
 def _earlier(series: torch.Tensor, looks: int) -> torch.Tensor:
-    return series[:, (torch.arange(PATH_LOOKS) - looks).clamp(min=0)]
+    return series[:, (torch.arange(PATH_SAMPLES) - looks).clamp(min=0)]
 
 
 def _change(series: torch.Tensor, looks: int) -> torch.Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from drone_edge.tracking.looks import PATH_LOOKS, relative
+from drone_edge.verification.sampler import PATH_SAMPLES, relative
 from starter.chance import log_uniform, pick
 from starter.verifier.tracks import BIRD, CLUTTER, DRONE, Filmed
 
@@ -46,11 +46,11 @@ class Composer:
         places = places * own_px + rng.normal(0, width_px * log_uniform(0.004, 0.08, rng), places.shape)
         blind = np.cumsum(rng.random(len(path)) < blind_share)
         path = np.column_stack([times_s, places, blind, np.full(len(path), width_px)])
-        return relative(path[np.maximum(np.arange(len(path) - PATH_LOOKS, len(path)), 0)]), kind
+        return relative(path[np.maximum(np.arange(len(path) - PATH_SAMPLES, len(path)), 0)]), kind
 
     def _filmed(self, kind: int, rng: np.random.Generator) -> np.ndarray:
         """As many looks whatever the kind, since the length of a clip means nothing."""
-        wanted = pick([PATH_LOOKS, int(rng.integers(1, PATH_LOOKS)), int(rng.integers(1, 20))], rng)
+        wanted = pick([PATH_SAMPLES, int(rng.integers(1, PATH_SAMPLES)), int(rng.integers(1, 20))], rng)
         for _ in range(6):
             track, end = pick(self._ends[kind], rng)
             if end >= wanted:

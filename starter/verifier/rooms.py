@@ -80,7 +80,7 @@ def _lamp(pen: _Pen, rng: np.random.Generator) -> None:
 
 
 def _fitting(pen: _Pen, rng: np.random.Generator) -> None:
-    """A picture, screen, switch, handle or ceiling light."""
+    """An image, screen, switch, handle or ceiling light."""
     across, down = rng.uniform(0.1, 0.7), rng.uniform(0.05, 0.6)
     for share in (1, 0.8, 0.3)[: rng.integers(1, 4)]:
         if rng.random() < 0.3:

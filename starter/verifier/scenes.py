@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from drone_edge.calibration.data.clip import Clip, corners
-from drone_edge.frame import Frame, Moment
+from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.detector import Detector
-from drone_edge.plugins.picture import Picture
-from drone_edge.tracking.crops import crop, find_spot, grey_levels, view_px
+from drone_edge.verification.crops import crop, find_blob, view_px
 from starter import clutter
 from starter.chance import log_uniform, random_turn
 from starter.verifier import rooms
@@ -23,7 +23,7 @@ def emptied(clips: Iterable[Clip]) -> Iterator[np.ndarray]:
     """Each clip's first frame, with its labelled objects painted out."""
     for clip in clips:
         for frame, labels in islice(clip.frames(), 1):
-            levels = grey_levels(frame.picture)
+            levels = frame.image.brightness()
             holes = np.zeros(levels.shape, np.uint8)
             for x1, y1, x2, y2 in corners(labels or ()).astype(int).tolist():
                 cv2.rectangle(holes, (x1, y1), (x2, y2), 1, -1)
@@ -47,7 +47,7 @@ def decoys(scene: np.ndarray, detector: Detector, rng: np.random.Generator) -> l
     for number in range(2):  # still, and then jolted
         placement = np.c_[turn, shift + number * rng.normal(0, 1.5, 2)]
         levels = cv2.warpAffine(scene, placement, (512, 512), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
-        frame = Frame(Picture.from_array(levels), number, Moment(number / 30, 0))
+        frame = Frame(ImageBuffer.from_array(levels), number, Timestamp(number / 30, 0))
         boxes += detector.detect(frame).boxes[:8].tolist()
     points = cv2.goodFeaturesToTrack(levels, 5, 0.1, 30, blockSize=7)
     for x, y in () if points is None else points.reshape(-1, 2).tolist():
@@ -55,7 +55,7 @@ def decoys(scene: np.ndarray, detector: Detector, rng: np.random.Generator) -> l
         boxes.append((x - half, y - half, x + half, y + half))
     patches = []
     for x1, y1, x2, y2 in boxes:
-        spot = find_spot(levels, complex(x1 + x2, y1 + y2) / 2, view := view_px((x1, y1, x2, y2)))
+        spot = find_blob(levels, complex(x1 + x2, y1 + y2) / 2, view := view_px((x1, y1, x2, y2)))
         if spot.contrast > 5:
             patches.append(crop(levels, spot.centre, view * PATCH_VIEWS, PATCH_PX).round().astype(np.uint8))
     return patches

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 import torch
 
-from drone_edge.tracking.crops import CROP_PX
-from drone_edge.tracking.looks import CROPS
+from drone_edge.verification.crops import CROP_PX
+from drone_edge.verification.sampler import CROPS
 from starter.chance import log_uniform, pick, random_turn
 from starter.verifier.subjects import Drawn
 from starter.verifier.tracks import (
@@ -17,10 +17,10 @@ from starter.verifier.tracks import (
     BIRD,
     CLUTTER,
     HELICOPTER,
-    KINDS,
     PATCH_PX,
     PATCH_VIEWS,
     PATCH_ZOOM,
+    VERIFIER_CLASSES,
     Filmed,
 )
 
@@ -47,7 +47,7 @@ class Composer:
         self._drawn, self._scenes, self._decoys = drawn, scenes, decoys
         self._filmed: dict[tuple[int, bool], list[tuple[Filmed, int]]] = defaultdict(list)
         for track in filmed:
-            for kind in range(len(KINDS)):
+            for kind in range(len(VERIFIER_CLASSES)):
                 # A mast that is detected in every frame is still only one example.
                 looks = np.flatnonzero(track.kinds == kind)[: 8 if kind == CLUTTER else None]
                 self._filmed[kind, track.thermal] += [(track, look) for look in looks.tolist()]

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from drone_edge.synthetic import shapes
-from drone_edge.tracking.crops import find_spot
-from drone_edge.tracking.looks import CROPS
+from drone_edge.verification.crops import find_blob
+from drone_edge.verification.sampler import CROPS
 from starter.chance import log_uniform
 from starter.verifier.tracks import AIRPLANE, BIRD, CLUTTER, DRONE, HELICOPTER, PATCH_PX
 
@@ -47,7 +47,7 @@ def draw(kind: int, rng: np.random.Generator) -> Drawn:
 
 def _centred(contrast: np.ndarray) -> np.ndarray:
     middle = complex(PATCH_PX, PATCH_PX)
-    centre = find_spot(np.pad(contrast, PATCH_PX // 2), middle, 1.6 * PATCH_PX).centre - middle / 2
+    centre = find_blob(np.pad(contrast, PATCH_PX // 2), middle, 1.6 * PATCH_PX).centre - middle / 2
     return cv2.getRectSubPix(contrast, (PATCH_PX, PATCH_PX), (centre.real - 0.5, centre.imag - 0.5))
 
 

@@ -6,15 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from drone_edge.alerts.verifier import KINDS
 from drone_edge.calibration.data.clip import Clip, Labels
 from drone_edge.inference.detector import Detector
-from drone_edge.tracking.crops import CROP_PX, crop, grey_levels, view_px
-from drone_edge.tracking.looks import Looker
-from drone_edge.tracking.tracker import Track, Tracker
+from drone_edge.tracking.track import Track
+from drone_edge.tracking.tracker import Tracker
+from drone_edge.verification.crops import CROP_PX, crop, view_px
+from drone_edge.verification.logits import VERIFIER_CLASSES
+from drone_edge.verification.sampler import CropSampler
 from starter.sprites import lift
 
-DRONE, BIRD, AIRPLANE, HELICOPTER, CLUTTER = range(len(KINDS))
+DRONE, BIRD, AIRPLANE, HELICOPTER, CLUTTER = range(len(VERIFIER_CLASSES))
 UNSURE = -1
 PATCH_PX, PATCH_VIEWS = 64, 1.5  # a patch shows more than a crop, and more finely, to leave room for augmenting
 PATCH_ZOOM = PATCH_PX / PATCH_VIEWS / CROP_PX
@@ -40,16 +41,16 @@ class Filmed:
 
 
 def follow(clip: Clip, detector: Detector) -> list[Filmed]:
-    tracker, looker = Tracker(), Looker()
+    tracker, sampler = Tracker(), CropSampler()
     rows: dict[Track, list[tuple]] = defaultdict(list)
     for frame, labels in clip.frames():
-        tracker.update(detector.detect(frame), time_s := frame.captured.steady_s)
-        tracks = [track for track in tracker.tracks if track.is_confirmed and not track.misses]
-        if tracks and looker.is_due(time_s):
-            for track, look in zip(tracks, looker.look([t.box for t in tracks], frame.picture, time_s), strict=True):
+        tracker.update(detector.detect(frame), time_s := frame.captured.monotonic_s)
+        tracks = [track for track in tracker.tracks if track.is_visible]
+        if tracks and sampler.is_due(time_s):
+            for track, look in zip(tracks, sampler.sample([t.box for t in tracks], frame.image, time_s), strict=True):
                 view = view_px(track.box)
-                patch = crop(grey_levels(frame.picture), look.spot.centre, view * PATCH_VIEWS, PATCH_PX).round()
-                rows[track].append((patch.astype(np.uint8), view, look.waypoint, _kind(look.spot.centre, labels or ())))
+                patch = crop(frame.image.brightness(), look.blob.centre, view * PATCH_VIEWS, PATCH_PX).round()
+                rows[track].append((patch.astype(np.uint8), view, look.waypoint, _kind(look.blob.centre, labels or ())))
     return [_filmed(clip, looks) for looks in rows.values()]
 
 
@@ -65,5 +66,5 @@ def _filmed(clip: Clip, looks: list[tuple]) -> Filmed:
 def _kind(centre: complex, labels: Labels) -> int:
     for x1, y1, x2, y2, name in labels:
         if x1 <= centre.real <= x2 and y1 <= centre.imag <= y2:
-            return KINDS.index(name)
+            return VERIFIER_CLASSES.index(name)
     return CLUTTER

@@ -8,15 +8,15 @@ import numpy as np
 import onnx
 import torch
 
-from drone_edge.alerts.verifier import INPUTS, VERIFIER
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.data.reader import read_labelled_set
 from drone_edge.export.simplify import simplified
 from drone_edge.export.trace import OPSET
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import load_model
-from drone_edge.tracking.crops import CROP_PX
-from drone_edge.tracking.looks import CROPS, PATH_LOOKS
+from drone_edge.verification.crops import CROP_PX
+from drone_edge.verification.sampler import CROPS, PATH_SAMPLES
+from drone_edge.verification.verifier import INPUTS, VERIFIER
 from starter.verifier import paths, scenes, stacks, subjects, tracks
 from starter.verifier.fit import fit
 from starter.verifier.network import Verifier
@@ -41,7 +41,7 @@ def train(clips: list[Clip], stills: list[Clip], rng: np.random.Generator) -> Ve
 
 
 def export(network: Verifier, output: Path) -> None:
-    examples = torch.zeros(2, CROPS, CROP_PX, CROP_PX), torch.zeros(2), torch.zeros(2, PATH_LOOKS, 5)
+    examples = torch.zeros(2, CROPS, CROP_PX, CROP_PX), torch.zeros(2), torch.zeros(2, PATH_SAMPLES, 5)
     names = {"input_names": list(INPUTS), "output_names": ["evidence"]}
     sizes = [{0: "tracks"}, *[{0: torch.export.Dim.DYNAMIC}] * 2]
     exported = torch.onnx.export(

@@ -14,9 +14,9 @@ from drone_edge.calibration.augment.recipes import Example, augmented
 from drone_edge.calibration.augment.training_set import write_training_set
 from drone_edge.calibration.data.clip import Label, corners
 from drone_edge.calibration.data.reader import read_set
-from drone_edge.errors import InputError
-from drone_edge.frame import to_image
-from drone_edge.options import Recipe, SetFormat
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import Recipe, SetFormat
+from drone_edge.images import to_pil
 
 SIZE = 96, 64
 squares = st.tuples(st.integers(0, 76), st.integers(0, 44), st.integers(2, 20))
@@ -169,7 +169,7 @@ def test_the_command_writes_a_set_that_reads_back(stills, tmp_path, form):
     assert Counter(clip.path.stem[9:] for clip in clips) == {"": 8, "geometric": 4, "grid-3x4": 4}
     for clip in clips:
         ((frame, labels),) = clip.frames()
-        bright = np.asarray(to_image(frame.picture))[..., 0] > 140
+        bright = np.asarray(to_pil(frame.image))[..., 0] > 140
         inside = np.zeros_like(bright)
         for x1, y1, x2, y2 in corners(labels).round().astype(int):
             inside[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = True

@@ -17,12 +17,12 @@ from drone_edge.calibration.quantise.qdq import Layers
 from drone_edge.calibration.quantise.ranges import Ranges, Spread
 from drone_edge.calibration.samples import Reservoir, Sample, spaced_samples
 from drone_edge.camera.recording import read_frames
-from drone_edge.errors import DroneEdgeError, InputError
-from drone_edge.inference.cpu import open_session
+from drone_edge.core.errors import DroneEdgeError, InputError
+from drone_edge.core.image import ImageBuffer
+from drone_edge.core.options import Method
+from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model, load_model
-from drone_edge.options import Method
-from drone_edge.plugins.picture import Picture
 from drone_edge.synthetic.sky import SkyScene
 from tests.support.int8 import assert_follows_tensorrt_rules, quantised_on
 from tests.support.media import square_video
@@ -118,7 +118,7 @@ def test_no_frame_both_calibrates_and_checks(tmp_path):
     clips = read_set(square_video(tmp_path / "a.webm", seconds=4.5))
     frames = Frames(Detector(bright_box_model(), device="cpu"), 100, 100, tmp_path)
     frames.read(clips, None)
-    calibrating, checking = ({s.picture.data.tobytes() for s in part} for part in (frames.calibration(), frames.check))
+    calibrating, checking = ({s.image.data.tobytes() for s in part} for part in (frames.calibration(), frames.check))
     assert min(len(calibrating), len(checking)) >= 7
     assert not calibrating & checking
 
@@ -126,7 +126,7 @@ def test_no_frame_both_calibrates_and_checks(tmp_path):
 def test_a_temporal_model_gets_the_frame_that_it_would_get_live():
     frames = [frame_of(np.full((4, 4), number, np.uint8), number) for number in range(20)]
     samples = spaced_samples(((frame, None) for frame in frames), load_model().spec, labelled=False)
-    assert [(s.picture.data[0], s.earlier and s.earlier.data[0]) for _, s in samples] == [(0, None), (8, 4), (16, 12)]
+    assert [(s.image.data[0], s.earlier and s.earlier.data[0]) for _, s in samples] == [(0, None), (8, 4), (16, 12)]
 
 
 def test_calibration_and_the_live_path_make_the_same_tensor(tmp_path):
@@ -161,7 +161,7 @@ def test_scores_joined_with_large_coordinates_survive():
 def test_equalising_changes_the_weights_but_not_the_scores():
     source, sample = (
         Detector(load_model(), device="cpu"),
-        Sample(Picture.from_array(SkyScene((320, 192)).render(5)), None, ()),
+        Sample(ImageBuffer.from_array(SkyScene((320, 192)).render(5)), None, ()),
     )
     balanced, heads = equalised(source, [sample]), []
     for detector in (source, Detector(balanced, device="cpu")):
@@ -197,7 +197,7 @@ def test_an_outlier_sets_only_the_min_max_range(method):
 
 
 def test_a_reservoir_draws_from_all_that_it_is_offered(tmp_path):
-    reservoir, sample = Reservoir(50, tmp_path), Sample(Picture.from_array(np.zeros((1, 1), np.uint8)), None, None)
+    reservoir, sample = Reservoir(50, tmp_path), Sample(ImageBuffer.from_array(np.zeros((1, 1), np.uint8)), None, None)
     for number in range(1000):
         reservoir.offer(replace(sample, labels=number))
     assert len({s.labels for s in reservoir}) == 50

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drone_edge.calibration.scoring.matching import Truth, match
-from drone_edge.errors import InputError
-from drone_edge.options import Recipe
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import Recipe
 from tests.support.media import square_video
 from tests.support.models import bright_box_model
 

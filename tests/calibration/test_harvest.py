@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from drone_edge.alerts.rules import Policy
 from drone_edge.calibration.data.clip import Label
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.harvest.duplicates import Novelty, scene_of
@@ -17,11 +16,12 @@ from drone_edge.calibration.harvest.round import Request, harvest_round
 from drone_edge.calibration.harvest.shortlist import Shortlist
 from drone_edge.calibration.harvest.summary import read_summary
 from drone_edge.camera.writer import writing_video
-from drone_edge.detections import Detections
-from drone_edge.errors import InputError
-from drone_edge.options import SetFormat
-from drone_edge.plugins.picture import Picture
-from drone_edge.service.settings import load_settings
+from drone_edge.config.settings import load_settings
+from drone_edge.core.detections import Detections
+from drone_edge.core.errors import InputError
+from drone_edge.core.image import ImageBuffer
+from drone_edge.core.options import SetFormat
+from drone_edge.pipeline import Pipeline
 from tests.support.command import COMMAND, drone_edge, started
 from tests.support.media import wait_until
 from tests.support.models import bright_box_model, frame_of
@@ -71,8 +71,9 @@ def labels_in(folder):
 def judged(frames, is_drone_free=False):
     """Each frame is a list of (left, score, class)."""
     rows = (np.array([(x, 40, x + 8, 48, *rest) for x, *rest in found], np.float32).reshape(-1, 6) for found in frames)
-    judge = Judge(Policy(("drone", "bird"), frozenset({DRONE}), 0.25), 0.5, is_drone_free)
-    return list(judge.verdicts((frame_of(DARK, number), Detections(found)) for number, found in enumerate(rows)))
+    pipeline = Pipeline(bright_box_model(labels=("drone", "bird")))
+    results = (pipeline.update(frame_of(DARK, number), Detections(found)) for number, found in enumerate(rows))
+    return list(Judge(pipeline, 0.5, is_drone_free).verdicts(results))
 
 
 @pytest.mark.parametrize("form", SetFormat)
@@ -102,7 +103,7 @@ def test_the_cap_keeps_the_false_alarm_before_the_quiet_frame(site, tmp_path):
 
 
 def test_the_cap_spreads_over_the_footage_and_keeps_the_worst_alarms():
-    shortlist, scene = Shortlist(20), scene_of(Picture.from_array(DARK))
+    shortlist, scene = Shortlist(20), scene_of(ImageBuffer.from_array(DARK))
     for n in range(200):
         mark = Mark((10 * n, 0, 10 * n + 8, 8), "drone", n * 7 % 200 / 200)
         shortlist.offer(0, Verdict(n, (mark,), scene, False))
@@ -156,7 +157,7 @@ def test_duplicates_go_by_where_the_drone_is_and_by_the_scene():
     novelty, noise = Novelty(), np.random.default_rng(0)
 
     def is_new(x, sky=150):
-        scene = scene_of(Picture.from_array(noise.normal(sky, 8, (180, 320, 3)).astype(np.uint8)))
+        scene = scene_of(ImageBuffer.from_array(noise.normal(sky, 8, (180, 320, 3)).astype(np.uint8)))
         return novelty.admit(scene, (Label(x, 50, x + 4, 53, "drone"),))
 
     assert sum(is_new(100 + noise.uniform(-1.5, 1.5)) for _ in range(30)) == 1

@@ -7,8 +7,8 @@ from PIL import Image
 from drone_edge.calibration.data.clip import IGNORED, Label
 from drone_edge.calibration.data.reader import read_labelled_set, read_set
 from drone_edge.calibration.data.writer import new_folder, writing_set
-from drone_edge.errors import InputError
-from drone_edge.options import SetFormat
+from drone_edge.core.errors import InputError
+from drone_edge.core.options import SetFormat
 from tests.support.media import shared, square_video
 
 DRONE = Label(10, 20, 40, 30, "drone")

@@ -7,11 +7,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from drone_edge.camera import argus, live
+from drone_edge.camera import argus
 from drone_edge.camera.live import Camera
 from drone_edge.camera.source import Source
+from drone_edge.core import backoff
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.demo.mosquitto import free_port
-from drone_edge.errors import DroneEdgeError
 from tests.support.media import square_video, wait_until
 from tests.support.process import usage
 from tests.support.rtsp import rtsp_camera, rtsp_url
@@ -41,7 +42,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted(stack, turns)
     camera, frames = start(stack, "gst:videotestsrc is-live=true"), []
     for _ in range(turns):
         frames.append(camera.take(10))
-        assert 0 <= time.monotonic() - frames[-1].captured.steady_s < 0.5
+        assert 0 <= time.monotonic() - frames[-1].captured.monotonic_s < 0.5
         assert frames[-1].captured.unix_s == pytest.approx(time.time(), abs=0.5)
         time.sleep(0.2)
     camera.stop()
@@ -75,7 +76,7 @@ def test_rtsp_is_reopened_after_its_server_dies_or_freezes(stack, fault):
     camera = start(stack, rtsp_url(port))
     wait_until(lambda: camera.fault)
     server = serve(stack, port)
-    assert camera.take(20).picture.size == (320, 240)
+    assert camera.take(20).image.size == (320, 240)
     server.send_signal(fault)
     wait_until(lambda: camera.fault, timeout_s=5)
     server.kill()
@@ -95,8 +96,8 @@ def test_a_wrong_password_is_reported_but_not_logged(stack, caplog):
 
 
 def test_200_failed_connects_leak_nothing_and_frames_then_resume(stack, monkeypatch):
-    monkeypatch.setattr(live, "RETRY_S", (0.001,))
-    monkeypatch.setattr("drone_edge.camera.pipeline._POLL_NS", 1_000_000)
+    monkeypatch.setattr(backoff, "DELAYS_S", (0.001,))
+    monkeypatch.setattr("drone_edge.camera.capture._POLL_NS", 1_000_000)
     gc.collect()
     gc.disable()  # what only a collection frees would pile up for hours in the field
     stack.callback(gc.enable)
@@ -116,7 +117,7 @@ def test_200_failed_connects_leak_nothing_and_frames_then_resume(stack, monkeypa
 
 def test_a_csi_camera_is_retried_until_argus_restarts_and_then_ends_the_process(stack, monkeypatch, tmp_path):
     monkeypatch.setattr(argus, "SOCKET", tmp_path / "argus_socket")
-    monkeypatch.setattr(live, "RETRY_S", (0.05,))
+    monkeypatch.setattr(backoff, "DELAYS_S", (0.05,))
     failing = "gst:videotestsrc is-live=true num-buffers=1"
     camera, other = Camera("cam0", Source.parse(f"{failing} name={argus.ELEMENT}")), start(stack, failing)
     capture = stack.enter_context(ThreadPoolExecutor(1)).submit(camera.capture)

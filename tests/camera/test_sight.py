@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from drone_edge.camera.recording import read_frames
 from drone_edge.camera.sight import SightCheck
-from drone_edge.frame import Frame, Moment
-from drone_edge.plugins.picture import Picture
+from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.image import ImageBuffer
 from tests.support.media import record
 from tests.support.models import frame_of
 
@@ -17,7 +17,7 @@ SCENE = np.random.default_rng(0).integers(40, 200, SKY.shape, np.uint8)
 def sights(draw, seconds=5, fps=30, is_encoded=False, is_tracking=False):
     check, found = SightCheck(is_encoded=is_encoded), []
     for number in range(seconds * fps):
-        check.look(frame_of(draw(number), number, fps), lambda: is_tracking)
+        check.update(frame_of(draw(number), number, fps), is_tracking=is_tracking)
         found.append(check.sight)
     return found
 
@@ -80,11 +80,11 @@ def test_a_camera_that_fills_its_frame_rate_with_repeats_is_not_frozen():
 def test_a_frozen_picture_is_noticed_through_an_encoder(tmp_path):
     still = "videotestsrc pattern=circular num-buffers=1 ! video/x-raw,format=I420,width=160,height=120"
     encoded = "imagefreeze num-buffers=300 ! video/x-raw,framerate=30/1 ! avenc_mpeg4 pass=quant quantizer=4 ! avimux"
-    check, pictures = SightCheck(is_encoded=True), set()
+    check, images = SightCheck(is_encoded=True), set()
     for frame in read_frames(record(f"{still} ! {encoded}", tmp_path / "frozen.avi")):
-        check.look(frame, lambda: False)
-        pictures.add(frame.picture.data.tobytes())
-    assert (len(pictures) > 1, check.sight) == (True, "frozen")
+        check.update(frame, is_tracking=False)
+        images.add(frame.image.data.tobytes())
+    assert (len(images) > 1, check.sight) == (True, "frozen")
 
 
 def test_neither_a_flash_nor_a_light_that_is_tracked_at_night_is_a_fault():
@@ -95,7 +95,7 @@ def test_neither_a_flash_nor_a_light_that_is_tracked_at_night_is_a_fault():
 @pytest.mark.parametrize(("luma", "fault"), [(20, "black"), (233, "washed out")])
 def test_levels_follow_the_range_of_the_video(luma, fault):
     data = np.repeat(np.uint8([luma, 128, 128]), 64 * 48)
-    check, picture = SightCheck(is_encoded=False), Picture(data, "NV12", 64, 48, (0, 64 * 48), (64, 64))
+    check, image = SightCheck(is_encoded=False), ImageBuffer(data, "NV12", 64, 48, (0, 64 * 48), (64, 64))
     for number in range(4):
-        check.look(Frame(picture, number, Moment(number, 0)), lambda: False)
+        check.update(Frame(image, number, Timestamp(number, 0)), is_tracking=False)
     assert check.sight == fault

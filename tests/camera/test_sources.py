@@ -4,8 +4,8 @@ import pytest
 
 from drone_edge.camera import gst, v4l2
 from drone_edge.camera.source import Source
-from drone_edge.errors import InputError
-from drone_edge.service.settings import Settings
+from drone_edge.config.settings import Settings
+from drone_edge.core.errors import InputError
 from drone_edge.service.sources import camera_sources
 
 YUYV, JPEG = "video/x-raw,format=YUY2", "image/jpeg"

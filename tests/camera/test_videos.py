@@ -5,14 +5,14 @@ import struct
 import numpy as np
 import pytest
 
-from drone_edge.alerts.rules import Policy
 from drone_edge.camera.gst import has_element
 from drone_edge.camera.recording import read_frames
 from drone_edge.camera.writer import writing_video
-from drone_edge.errors import InputError
-from drone_edge.frame import to_image
+from drone_edge.core.errors import InputError
+from drone_edge.images import to_pil
 from drone_edge.inference.detector import Detector
 from drone_edge.service.review import Alerted, review
+from drone_edge.verification.policy import Policy
 from tests.support.media import record
 from tests.support.models import bright_box_model
 
@@ -43,8 +43,11 @@ def alerts_in(path):
     model = bright_box_model()
     with Detector(model) as detector:
         results = list(review(read_frames(path), detector, Policy.for_model(model.spec)))
-    alerts, start_s = [result for result in results if isinstance(result, Alerted)], results[0].frame.captured.steady_s
-    places = [(a.frame.captured.steady_s - start_s, *np.reshape(a.event.data.box, (2, 2)).mean(0)) for a in alerts]
+    alerts, start_s = (
+        [result for result in results if isinstance(result, Alerted)],
+        results[0].frame.captured.monotonic_s,
+    )
+    places = [(a.frame.captured.monotonic_s - start_s, *np.reshape(a.event.data.box, (2, 2)).mean(0)) for a in alerts]
     return [alert.event.type for alert in alerts], np.array(places)
 
 
@@ -80,7 +83,7 @@ def test_a_variable_frame_rate(clean, tmp_path):
     with writing_video(tmp_path / "uneven.webm") as write:
         for frame in read_frames(steady):
             if frame.number % 7 in (0, 1, 3):
-                write(to_image(frame.picture), frame.number / 30)
+                write(to_pil(frame.image), frame.number / 30)
     types, places = alerts_in(tmp_path / "uneven.webm")
     assert types == clean[0]
     assert (np.abs(places - clean[1]) <= (0.25, 15, 2)).all()

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from cuda.bindings import driver
 
+from drone_edge.camera.capture import CapturePipeline
 from drone_edge.camera.gst import Gst
-from drone_edge.camera.intake import Intake
-from drone_edge.camera.pipeline import Pipeline
+from drone_edge.camera.importer import BufferImporter
 from drone_edge.camera.source import Source
-from drone_edge.errors import DroneEdgeError
-from drone_edge.inference import nvmm
-from drone_edge.inference.uploads import Uploads
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.inference.tensorrt import nvmm
+from drone_edge.inference.tensorrt.uploads import Uploads
 from drone_edge.service import zero_copy
 from tests.support.host_cuda import HostGpu
 
@@ -54,9 +54,9 @@ def jetson(tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "cuGraphicsUnregisterResource", registered.remove)
     library.describe(surface := ctypes.create_string_buffer(64))
     caps = Gst.Caps.from_string("video/x-raw(memory:NVMM),format=RGBA,width=5,height=3")
-    intake = Intake(borrow=partial(nvmm.borrow, HostGpu()))
+    importer = BufferImporter(borrow=partial(nvmm.borrow, HostGpu()))
     return SimpleNamespace(
-        picture=lambda: intake.picture(Gst.Sample.new(Gst.Buffer.new_wrapped(surface.raw), caps, None, None)),
+        image=lambda: importer.image(Gst.Sample.new(Gst.Buffer.new_wrapped(surface.raw), caps, None, None)),
         mapped=ctypes.c_int.in_dll(library, "mapped"),
         fails=ctypes.c_int.in_dll(library, "fails"),
         registered=registered,
@@ -64,28 +64,28 @@ def jetson(tmp_path, monkeypatch):
 
 
 def test_a_surface_is_held_for_as_long_as_any_view_of_its_picture(jetson):
-    picture = jetson.picture()
-    green = picture.components()[1][1]
-    assert (picture.size, picture.device, green[2].tolist()) == ((5, 3), 0x5000, [65, 69, 73, 77, 81])
-    del picture
+    image = jetson.image()
+    green = image.components()[1][1]
+    assert (image.size, image.device, green[2].tolist()) == ((5, 3), 0x5000, [65, 69, 73, 77, 81])
+    del image
     assert (jetson.mapped.value, jetson.registered) == (2, [77])
     del green
     assert (jetson.mapped.value, jetson.registered) == (0, [])
 
 
 def test_frames_are_copied_before_they_would_empty_the_converters_pool(jetson):
-    held = [jetson.picture() for _ in range(20)]
-    assert [bool(picture.device) for picture in held] == [True] * 12 + [False] * 8
+    held = [jetson.image() for _ in range(20)]
+    assert [bool(image.device) for image in held] == [True] * 12 + [False] * 8
     assert len(jetson.registered) == 12
     np.testing.assert_array_equal(held[0].data, held[-1].data)
     held.clear()
-    assert jetson.picture().device
+    assert jetson.image().device
 
 
 def test_a_failure_undoes_the_steps_before_it(jetson):
     jetson.fails.value = 1
     with pytest.raises(DroneEdgeError, match="NvBufSurfaceMapEglImage failed"):
-        jetson.picture()
+        jetson.image()
     assert jetson.mapped.value == 0
 
 
@@ -99,11 +99,11 @@ def test_the_check_names_what_is_missing_and_outlives_a_crash(monkeypatch):
 
 
 def test_a_frame_goes_from_the_decoder_straight_into_the_gpus_buffer():
-    launch, pictures = "videotestsrc pattern=pinwheel ! video/x-raw,format=NV12,width=70,height=40", []
-    for intake in (Intake(), Intake(Uploads(gpu := HostGpu()).upload)):
-        with closing(Pipeline(Source("gst", launch), launch, paced=False, intake=intake)) as pipeline:
-            pictures.append(pipeline.next(20)[0])
-    copied, uploaded = pictures
+    launch, images = "videotestsrc pattern=pinwheel ! video/x-raw,format=NV12,width=70,height=40", []
+    for importer in (BufferImporter(), BufferImporter(Uploads(gpu := HostGpu()).upload)):
+        with closing(CapturePipeline(Source("gst", launch), launch, paced=False, importer=importer)) as pipeline:
+            images.append(pipeline.next(20)[0])
+    copied, uploaded = images
     assert uploaded.device == uploaded.data.ctypes.data == gpu._allocations[0].ctypes.data
     assert vars(replace(uploaded, data=None, device=0)) == vars(replace(copied, data=None))
     np.testing.assert_array_equal(uploaded.components()[0][1], copied.components()[0][1])

@@ -12,7 +12,7 @@ import pytest
 from drone_edge.broker import Broker
 from drone_edge.centre.bridges import tak
 from drone_edge.centre.bridges.relay import run_bridges
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from tests.support.centre import NODE, event, health, sight
 from tests.support.command import COMMAND, started
 from tests.support.media import wait_until

@@ -13,8 +13,8 @@ from drone_edge.centre import consumer as consumer_module
 from drone_edge.centre import ledger
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Alert, Gap, Unreadable
+from drone_edge.core.errors import InputError
 from drone_edge.demo.mosquitto import free_port, mosquitto
-from drone_edge.errors import InputError
 from tests.support.centre import NODE, event
 from tests.support.command import COMMAND, drone_edge, started
 from tests.support.media import wait_until

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from drone_edge.alerts.snapshot import snapshot
 from drone_edge.calibration.data.reader import read_labelled_set
 from drone_edge.centre.console.exports import csv_chunks, write_negatives
 from drone_edge.centre.console.history import History, Search
 from drone_edge.centre.messages import Snapshot
-from drone_edge.errors import InputError
-from drone_edge.plugins.picture import Picture
+from drone_edge.core.errors import InputError
+from drone_edge.core.image import ImageBuffer
+from drone_edge.evidence.snapshots import snapshot
 from tests.support.centre import NODE, alert
 
 NOW = 1_800_000_000.0
@@ -146,10 +146,10 @@ def negatives(history, tmp_path):
     """A white square on grey, so near the edge that the drawn box touches the close-up. Only one is to be exported."""
     pixels, box = np.full((500, 700, 3), 60, np.uint8), (676, 30, 696, 50)
     pixels[30:50, 676:696] = 255
-    jpeg = snapshot(Picture.from_array(pixels), box)
-    for number, (picture, test) in enumerate([(jpeg, False), (jpeg, True), (jpeg[:900], False), (jpeg, False)], 1):
+    jpeg = snapshot(ImageBuffer.from_array(pixels), box)
+    for number, (image, test) in enumerate([(jpeg, False), (jpeg, True), (jpeg[:900], False), (jpeg, False)], 1):
         found = at(0, number, box=box, frame_size=(700, 500), test=test)
-        history.store([found, Snapshot(NODE, f"t-{number}", picture)], NOW)
+        history.store([found, Snapshot(NODE, f"t-{number}", image)], NOW)
     with pytest.raises(InputError, match="no false alarm"):
         write_negatives(history, Search(), [], io.BytesIO())
     history.judge([1, 2, 3], "false_alarm", "", NOW)

@@ -9,7 +9,7 @@ from drone_edge.centre import messages
 from drone_edge.centre.ledger import Ledger
 from drone_edge.centre.messages import Alert, Availability, Gap, Reader, Unreadable
 from drone_edge.centre.roster import Roster
-from drone_edge.errors import DroneEdgeError, InputError
+from drone_edge.core.errors import DroneEdgeError, InputError
 from tests.support.centre import NODE, alert, event, health
 
 NOW = 1_800_000_000.0

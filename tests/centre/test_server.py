@@ -9,8 +9,8 @@ import pytest
 from drone_edge.centre.console import desk
 from drone_edge.centre.console.guard import read_users
 from drone_edge.centre.console.server import Listening
+from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.demo.mosquitto import free_port
-from drone_edge.errors import DroneEdgeError, InputError
 from tests.support.centre import console, event, fetch
 from tests.support.media import wait_until
 

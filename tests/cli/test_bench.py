@@ -4,7 +4,7 @@ import pytest
 
 from drone_edge.bench import board
 from drone_edge.cli import app
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from tests.support.media import BALL
 from tests.support.models import bright_box_model
 

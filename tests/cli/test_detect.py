@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from drone_edge.camera.recording import read_frames
-from drone_edge.frame import to_image
+from drone_edge.images import to_pil
 from tests.support.command import drone_edge
 
 
@@ -16,13 +16,14 @@ def test_json_has_a_line_for_each_frame_and_alert(model, video):
     frames, alerts = ([line for line in lines if line["kind"] == kind] for kind in ("frame", "alert"))
     assert [line["frame"] for line in frames] == list(range(45))
     found = {"label": "drone", "score": pytest.approx(1, abs=0.05), "box": pytest.approx([16, 40, 32, 56], abs=2)}
+    found["track_id"] = alerts[0]["event"]["data"]["track_id"]
     assert frames[0] == {"kind": "frame", "source": str(video), "frame": 0, "detections": [found]}
     assert [line["event"]["type"] for line in alerts] == ["drone-edge.alert.new", "drone-edge.alert.end"]
 
 
 def test_save_annotates_each_file_and_a_bad_one_stops_no_other(model, video, tmp_path):
     photo, twin = tmp_path / "photo.jpg", shutil.copy(video, tmp_path)
-    to_image(next(read_frames(video)).picture).save(photo)
+    to_pil(next(read_frames(video)).image).save(photo)
     result = drone_edge(
         "detect", video, tmp_path / "lost.mp4", twin, photo, "--model", model, "--save", tmp_path / "out"
     )
@@ -33,6 +34,6 @@ def test_save_annotates_each_file_and_a_bad_one_stops_no_other(model, video, tmp
     assert (copy.name, still.name) == (f"{video.stem}-2.annotated.webm", "photo.annotated.png")
     frames = list(read_frames(original))
     assert len(frames) == 45
-    for image in (to_image(frames[-1].picture), Image.open(still)):
+    for image in (to_pil(frames[-1].image), Image.open(still)):
         red, green, _ = np.asarray(image).astype(int).transpose(2, 0, 1)
         assert (red - green > 80).sum() > 50

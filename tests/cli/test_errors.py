@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from drone_edge.inference.engine.provide import has_tensorrt
+from drone_edge.inference.tensorrt.loader import has_tensorrt
 from tests.support.command import drone_edge
 
 

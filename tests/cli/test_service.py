@@ -65,10 +65,11 @@ def test_sighup_rereads_the_config_and_a_bad_model_does_not_outlast_a_restart(br
 
 def test_a_hung_inference_ends_the_process_with_a_failure(broker, model):
     script = """
-import time
+import threading
 from drone_edge.cli import main
-from drone_edge.service import watcher
-watcher.SET_UP_S, watcher.Detector.detect = 0.3, lambda *_: time.sleep(999)
+from drone_edge.service import camera_worker
+camera_worker.SET_UP_S = 0.3
+camera_worker.Pipeline.process_frame = lambda *_: threading.Event().wait()
 main()
 """
     command = sys.executable, "-c", script, "run", "--camera", BALL, "--model", model, "--broker", broker.url

@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from drone_edge.centre import earth
-from drone_edge.centre.crossing import Bearing, TrackKey, find_fixes
+from drone_edge.centre import geodesy
+from drone_edge.centre.triangulation import Bearing, TrackKey, find_fixes
 from drone_edge.demo.flight import FIELD, POLES, PoleCamera, drone_place
 from tests.support.command import drone_edge
 
@@ -18,7 +18,7 @@ def test_both_cameras_film_the_drone_where_it_flies():
         bearing = camera.pose.bearing((columns.min(), rows.min(), columns.max(), rows.max()), empty.shape[::-1])
         tracks[TrackKey(name, "cam0", "1")] = [Bearing(camera.pose, *bearing, 0)]
     (fix,) = find_fixes(tracks)
-    truth = earth.offset(FIELD, drone_place(9.6))
+    truth = geodesy.offset(FIELD, drone_place(9.6))
     assert (fix.latitude_deg, fix.longitude_deg) == pytest.approx((truth.latitude_deg, truth.longitude_deg), abs=5e-6)
     assert fix.altitude_m == pytest.approx(truth.altitude_m, abs=0.5)
 

@@ -62,13 +62,13 @@ def export(tmp_path, request, capsys):
 
 @pytest.fixture
 def detect(tmp_path, capsys):
-    """`drone-edge detect` on a picture, as rows of x1, y1, x2, y2, score, class."""
+    """`drone-edge detect` on an image, as rows of x1, y1, x2, y2, score, class."""
 
     def run(model, pixels, *options):
-        Image.fromarray(pixels).save(picture := tmp_path / "picture.png")
+        Image.fromarray(pixels).save(image := tmp_path / "picture.png")
         capsys.readouterr()
         app(
-            ["detect", str(picture), "--model", str(model), "--json", "--device", "cpu", *options],
+            ["detect", str(image), "--model", str(model), "--json", "--device", "cpu", *options],
             standalone_mode=False,
         )
         found, labels = json.loads(capsys.readouterr().out)["detections"], load_model(model).spec.labels

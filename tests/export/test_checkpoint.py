@@ -10,7 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.export.checkpoint import load_exactly, read_weights
 
 LAYER = torch.nn.Sequential(torch.nn.Linear(2, 3)).half().float()

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torchvision.ops import batched_nms
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.export.feature_diff import FeatureDiff
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import load_model

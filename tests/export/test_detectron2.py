@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.export.detectron2 import read_config, renamed
 from drone_edge.export.networks.retinanet import Design, RetinaNet
 from tests.support.oracles import assert_same, scene

@@ -10,7 +10,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, LastLevelP6P7
 
-from drone_edge.errors import DroneEdgeError, InputError
+from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.export import from_retinanet
 from drone_edge.export.networks.retinanet import RESNET_101, Design, RetinaNet
 from drone_edge.export.trace import IMAGENET, detect_with

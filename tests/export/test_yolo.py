@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from drone_edge.camera.recording import read_frames
-from drone_edge.errors import InputError
-from drone_edge.frame import to_image
+from drone_edge.core.errors import InputError
+from drone_edge.images import to_pil
 from drone_edge.model.file import load_model
 from drone_edge.model.yolo import describe_yolo
 from tests.support.int8 import assert_builds_in_fp16_and_int8
@@ -75,7 +75,7 @@ def test_the_peer_model_matches_ultralytics_on_real_frames(detect, tmp_path):
     peer = tmp_path / "peer.onnx"
     shutil.copy(shared("peers/yolo11n-halmstad.onnx"), peer)
     for frame in islice(read_frames(shared("data/walls/videos/1080p_any_1.mp4")), 0, 120, 40):
-        pixels = np.asarray(to_image(frame.picture))
+        pixels = np.asarray(to_pil(frame.image))
         assert_same(detect(peer, pixels, "--scan", "whole"), predicted(peer, pixels, imgsz=1920), at_least=2)
     assert rtx_plan_bytes(peer, (1920, 1080))
 

@@ -25,7 +25,7 @@ INSTALLED = (
 
 
 def make_root(root, debs):
-    """Debian's packages, unpacked and not configured. GStreamer is only listed, as a picture needs none."""
+    """Debian's packages, unpacked and not configured. GStreamer is only listed, as an image needs none."""
     for name in ("usr/bin", "usr/sbin", "usr/lib", "var/lib/dpkg", "etc/apt", "proc", "dev", "run", "tmp"):
         (root / name).mkdir(parents=True)
     for name in ("bin", "sbin", "lib"):

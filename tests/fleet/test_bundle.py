@@ -5,13 +5,13 @@ import tarfile
 import pytest
 import tomli
 
-from drone_edge.errors import InputError
+from drone_edge.config.settings import load_settings
+from drone_edge.core.errors import InputError
 from drone_edge.fleet.config import node_config, site_config
 from drone_edge.fleet.installed import MODEL, RECIPES
 from drone_edge.fleet.jetpack import find_target
 from drone_edge.fleet.wheels import build_wheels
 from drone_edge.model.file import load_model
-from drone_edge.service.settings import load_settings
 from tests.support.command import drone_edge
 from tests.support.fleet import make_bundle
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from drone_edge.camera import v4l2
 from drone_edge.camera.source import Source
+from drone_edge.config.settings import Settings
 from drone_edge.fleet.doctor import board, gpu, host, node, support
 from drone_edge.fleet.doctor.examine import examine
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.model.file import load_model
 from drone_edge.service import sources
-from drone_edge.service.settings import Settings
 from tests.support.command import drone_edge
 from tests.support.media import wait_until
 

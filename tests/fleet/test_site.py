@@ -12,8 +12,8 @@ import yaml
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from drone_edge.alerts.link import Connected, Link, Lost
 from drone_edge.broker import Broker, Tls
+from drone_edge.delivery.connection import Connected, Link, Lost
 from drone_edge.demo.mosquitto import free_port
 from tests.support.command import started
 from tests.support.fleet import SYSTEMD, certify

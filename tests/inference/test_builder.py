@@ -3,8 +3,8 @@ import onnx
 import pytest
 
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.engine.provide import has_tensorrt
-from drone_edge.inference.engine.variant import Variant, engine_graph
+from drone_edge.inference.tensorrt.loader import has_tensorrt
+from drone_edge.inference.tensorrt.variant import Variant, engine_graph
 from drone_edge.model.file import load_model
 from drone_edge.model.graph import plugin_nodes
 from drone_edge.plugins.head import SizedHead

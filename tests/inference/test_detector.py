@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import pytest
 
-from drone_edge.detections import centres
-from drone_edge.errors import DroneEdgeError, InputError
+from drone_edge.core.detections import centres
+from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.inference import detector as detector_module
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.engine import provide
-from drone_edge.inference.engine.variant import variants_to_try
+from drone_edge.inference.tensorrt import loader
+from drone_edge.inference.tensorrt.variant import variants_to_try
 from drone_edge.model.file import Model, load_model
 from drone_edge.synthetic.sky import SkyScene
 from tests.support import tensorrt_stand_in
@@ -32,7 +32,7 @@ def on_cpu(frames, **options):
 def test_gpu_detector_equals_the_cpu_one_from_any_thread(make_gpu, monkeypatch, tmp_path, scan, precision, faults):
     gpus = tensorrt_stand_in.install(monkeypatch, make_gpu)
     monkeypatch.setenv("STAND_IN_FAULTS", faults)
-    monkeypatch.setattr(provide, "variants_to_try", lambda _: variants_to_try(precision))
+    monkeypatch.setattr(loader, "variants_to_try", lambda _: variants_to_try(precision))
 
     def on_a_new_thread(work):
         with ThreadPoolExecutor(1) as thread:
@@ -68,8 +68,8 @@ def test_a_new_frame_size_starts_afresh():
 def test_reaching_a_limit_is_reported():
     starter = load_model()
     spec = starter.spec.model_copy(update={"head": replace(starter.spec.head, max_detections=2)})
-    assert Detector(Model.from_graph(starter.graph(), spec), device="cpu").detect(FRAMES[0]).limited
-    assert not Detector(starter, device="cpu").detect(FRAMES[0]).limited
+    assert Detector(Model.from_graph(starter.graph(), spec), device="cpu").detect(FRAMES[0]).is_truncated
+    assert not Detector(starter, device="cpu").detect(FRAMES[0]).is_truncated
 
 
 def test_a_jetson_without_tensorrt_says_that_it_runs_on_the_cpu(monkeypatch, tmp_path, caplog):

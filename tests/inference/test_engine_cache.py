@@ -3,8 +3,8 @@ import logging
 
 import pytest
 
-from drone_edge.errors import DroneEdgeError, InputError
-from drone_edge.inference.engine.provide import EngineSlot
+from drone_edge.core.errors import DroneEdgeError, InputError
+from drone_edge.inference.tensorrt.loader import EngineSlot
 from drone_edge.model.file import load_model
 from tests.support import tensorrt_stand_in
 from tests.support.host_cuda import HostGpu

@@ -5,23 +5,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drone_edge.detections import centres, overlaps
-from drone_edge.inference.cpu import open_session
+from drone_edge.core.detections import Detections, centres, overlaps
+from drone_edge.core.options import Scan
+from drone_edge.core.zones import Zoning
+from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.focus.crops import crops_round
+from drone_edge.inference.focus.crops import crops_around
 from drone_edge.inference.focus.planner import Planner
 from drone_edge.inference.scan import choose_scan, plan_scan
 from drone_edge.model.file import load_model
-from drone_edge.options import Scan
 from drone_edge.plugins.motion import grid_shape
 from drone_edge.plugins.preprocess import preprocess
 from drone_edge.synthetic.sky import SkyScene
-from drone_edge.zones import Area
+from drone_edge.tracking.tracker import Tracker
 from tests.support.models import bright_box_model, contrast_model, frame_of
 
 MODEL, FIXED = contrast_model(), contrast_model(any_size=False)
 HD = (1920, 1080)
-NO_ROWS = np.empty((0, 6), np.float32)
 
 
 def sky(spots=(), size=HD, level=100, contrast=120):
@@ -31,10 +31,10 @@ def sky(spots=(), size=HD, level=100, contrast=120):
     return pixels
 
 
-def watch(pictures, model=MODEL, **options):
+def watch(images, model=MODEL, **options):
     """Each frame's detected centres, and the detector."""
     detector = Detector(model, device="cpu", **options)
-    return [centres(detector.detect(frame_of(pixels, n)).boxes) for n, pixels in enumerate(pictures)], detector
+    return [centres(detector.detect(frame_of(pixels, n)).boxes) for n, pixels in enumerate(images)], detector
 
 
 def is_exactly(found, spots):
@@ -72,12 +72,13 @@ def test_auto_is_the_cheapest_scan_that_shrinks_nothing(model, size, expected):
 )
 def test_every_unmasked_pixel_is_seen_unscaled_within_the_period(size, model, fps, objects, mask, seed):
     """Whatever comes and goes meanwhile, and with crops that neither overlap nor leave the canvas or the frame."""
-    rng, masked, period_s = np.random.default_rng(seed), Area(masks=mask).masked(size), 2 if size[0] > 2000 else 1
+    rng, masked, period_s = np.random.default_rng(seed), Zoning(masks=mask).masked(size), 2 if size[0] > 2000 else 1
     tiles = plan_scan(Scan.FOCUS, size, model.spec)
     planner, last_seen = Planner(tiles, masked, None), np.where(masked[::3, ::3], 999, -999).astype(np.int16)
+    tracker = Tracker()
     for number in range(round(2.2 * period_s * fps)):
         changes = (rng.random(grid_shape(size)) < rng.choice([0, 0.002, 0.3])) * np.uint8(99)
-        plan = planner.plan(number / fps, changes if number else None)
+        plan = planner.plan(number / fps, tracker.tracks, changes if number else None)
         for canvas in plan.canvases:
             sources, targets = (corners(region[side] for region in canvas) for side in (0, 1))
             assert (sources >= 0).all() and (sources <= size * 2).all() and (targets <= plan.size * 2).all()
@@ -89,16 +90,16 @@ def test_every_unmasked_pixel_is_seen_unscaled_within_the_period(size, model, fp
         assert number + 1 - last_seen.min() <= period_s * fps
         lows = rng.uniform(0, size, (objects * (number % 9 < 2), 2))
         rows = np.c_[lows, np.minimum(lows + rng.uniform(4, 60, lows.shape), size), np.ones((len(lows), 2))]
-        planner.follow(rows.astype(np.float32), NO_ROWS)
+        tracker.update(Detections(rows.astype(np.float32)), number / fps)
 
 
 @pytest.mark.parametrize(("canvas_s", "sweep_s", "step_at_last"), [(0.025, 1, 1), (0.06, 3, 2)])
 def test_frames_dropped_behind_a_tiled_frame_do_not_keep_the_scan_tiling(canvas_s, sweep_s, step_at_last):
     """A camera at 30 fps, and a detector that needs over half a second, or over a whole one, for the tiles."""
-    planner = Planner(plan_scan(Scan.FOCUS, HD, MODEL.spec), Area().masked(HD), sweep_s)
+    planner = Planner(plan_scan(Scan.FOCUS, HD, MODEL.spec), Zoning().masked(HD), sweep_s)
     number = step = 0
     while number < 150:
-        plan = planner.plan(number / 30, np.zeros(grid_shape(HD), np.uint8) if 0 < step <= 30 else None, step)
+        plan = planner.plan(number / 30, [], np.zeros(grid_shape(HD), np.uint8) if 0 < step <= 30 else None, step)
         assert plan.is_packed == (number > 0)
         step = math.ceil(30 * canvas_s * len(plan.canvases))
         number += step
@@ -116,7 +117,7 @@ def test_a_gap_inside_the_sweeps_period_is_not_tiled_but_a_reconnect_is():
 @given(x=st.floats(-9, 1929), y=st.floats(-9, 1089), width=st.floats(1, 2500), height=st.floats(1, 1500))
 def test_a_crop_holds_its_box_and_fits_its_slot(x, y, width, height):
     box = np.array([[x - width / 2, y - height / 2, x + width / 2, y + height / 2]])
-    ((_, (source, target, slot)),) = crops_round(box, HD, (512, 384))
+    ((_, (source, target, slot)),) = crops_around(box, HD, (512, 384))
     inside = box[0].clip(0, HD * 2)
     assert (corners([source])[0, :2] <= inside[:2]).all() and (corners([source])[0, 2:] >= inside[2:]).all()
     assert (corners([target])[0, 2:] <= slot).all() and slot[0] <= 512 and slot[1] <= 384
@@ -190,7 +191,7 @@ def test_weather_starves_no_track_and_costs_little(kind, most):
     )
     assert all(map(is_exactly, found, paths))
     assert 1 <= detector.canvases_per_frame <= most
-    assert not detector.is_strained
+    assert not detector.is_busy
 
 
 @pytest.mark.parametrize("spacing", [220, 70])
@@ -200,13 +201,13 @@ def test_a_flock_is_followed_whole_at_a_cost_that_is_reported_and_capped(spacing
     found, detector = watch(map(sky, paths))
     assert all(map(is_exactly, found, paths))
     assert 3 < detector.canvases_per_frame <= len(detector.plan(HD).canvases)
-    assert detector.is_strained == (spacing == 70)
+    assert detector.is_busy == (spacing == 70)
 
 
 def test_a_mask_shortens_the_sweep_and_holds_no_track():
-    size, ground = (3840, 2160), Area(masks=[[(0, 0.4), (1, 0.4), (1, 1), (0, 1)]])
-    pictures = [sky([(x, 1500) for x in range(100, 3000, 300)], size)] * 12
-    assert watch(pictures, area=ground)[1].canvases_per_frame == 1 < watch(pictures)[1].canvases_per_frame
+    size, ground = (3840, 2160), Zoning(masks=[[(0, 0.4), (1, 0.4), (1, 1), (0, 1)]])
+    images = [sky([(x, 1500) for x in range(100, 3000, 300)], size)] * 12
+    assert watch(images, zoning=ground)[1].canvases_per_frame == 1 < watch(images)[1].canvases_per_frame
 
 
 def test_a_temporal_model_pairs_a_canvas_with_the_same_regions_of_the_earlier_frame():
@@ -220,7 +221,7 @@ def test_a_temporal_model_pairs_a_canvas_with_the_same_regions_of_the_earlier_fr
     plan = detector.last_plan
     feed = {name: np.zeros(shape, np.float32) for name, shape in model.spec.input_shapes(plan.size).items()}
     for frame in (frames[-1 - model.spec.lag], frames[-1]):
-        preprocess(frame.picture, plan.canvases[0], model.spec.normalisation, feed["image"][0])
+        preprocess(frame.image, plan.canvases[0], model.spec.normalisation, feed["image"][0])
         scores, feed["earlier"] = session.run(["scores", "features"], feed)
     assert plan.is_packed
     np.testing.assert_array_equal(heads[0][1], scores[0])

@@ -8,16 +8,15 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 
-from drone_edge.inference import gpu as gpu_module
-from drone_edge.inference import selftest
+from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.engine import provide
-from drone_edge.inference.turns import Turns
-from drone_edge.inference.uploads import Uploads
+from drone_edge.inference.tensorrt import gpu as gpu_module
+from drone_edge.inference.tensorrt import loader, selftest
+from drone_edge.inference.tensorrt.fifo_lock import FifoLock
+from drone_edge.inference.tensorrt.uploads import Uploads
 from drone_edge.model.file import load_model
 from drone_edge.plugins import motion
 from drone_edge.plugins.feature_diff import FeatureDiffKernel
-from drone_edge.plugins.picture import Picture
 from drone_edge.synthetic.sky import SkyScene
 from tests.support import tensorrt_stand_in
 from tests.support.device import from_device, to_device
@@ -50,27 +49,27 @@ def test_a_recording_does_nothing_until_replayed_and_then_reads_todays_memory(gp
 def test_a_frames_buffer_is_reused_only_once_no_view_of_it_is_left(gpu, is_integrated):
     gpu.is_integrated = is_integrated
     uploads = Uploads(gpu)
-    first = uploads.upload(Picture.from_array(np.full((4, 6), 1, np.uint8)))
+    first = uploads.upload(ImageBuffer.from_array(np.full((4, 6), 1, np.uint8)))
     address, view = first.device, first.components()[0][1][1:]
     assert uploads.upload(first) is first
     del first
-    second = uploads.upload(Picture.from_array(np.full((4, 6), 2, np.uint8)))
+    second = uploads.upload(ImageBuffer.from_array(np.full((4, 6), 2, np.uint8)))
     assert second.device != address and (view == 1).all()
     del view
-    third = uploads.upload(Picture.from_array(np.full((2, 6), 3, np.uint8)))
+    third = uploads.upload(ImageBuffer.from_array(np.full((2, 6), 3, np.uint8)))
     assert third.device == address
     assert from_device(gpu, address, 12, np.uint8).tolist() == third.data.tolist() == [3] * 12
 
 
 def test_turns_go_round_even_if_one_camera_asks_again_at_once():
-    turns, order = Turns(), []
+    lock, order = FifoLock(), []
 
     def take(name):
         for _ in range(20):
-            with turns:
+            with lock:
                 order.append(name)
                 deadline = time.monotonic() + 5
-                while len(order) < 50 and turns._asked - turns._served < 3 and time.monotonic() < deadline:
+                while len(order) < 50 and lock._asked - lock._served < 3 and time.monotonic() < deadline:
                     time.sleep(0.001)
 
     threads = [threading.Thread(target=take, args=name) for name in "abc"]
@@ -92,13 +91,13 @@ def test_cameras_of_different_sizes_share_one_engine_and_not_their_history(monke
 
     with ThreadPoolExecutor() as threads:
         detectors, found = zip(*threads.map(lambda scene: watch(scene, device="gpu"), scenes), strict=True)
-    assert sum(path.is_relative_to(tmp_path) for path, _ in provide._loaded) == 1
+    assert sum(path.is_relative_to(tmp_path) for path, _ in loader._loaded) == 1
     for scene, detector, rows in zip(scenes, detectors, found, strict=True):
         expected = watch(scene, device="cpu")[1]
         assert len(expected) and not detector.fallbacks
         np.testing.assert_allclose(np.sort(rows[:, :4], axis=0), np.sort(expected[:, :4], axis=0), atol=1.5)
         detector.close()
-    assert not any(path.is_relative_to(tmp_path) for path, _ in provide._loaded)
+    assert not any(path.is_relative_to(tmp_path) for path, _ in loader._loaded)
 
 
 def test_a_graph_that_cannot_be_recorded_is_reported_and_done_without(monkeypatch, tmp_path):
@@ -114,7 +113,7 @@ def test_a_graph_that_cannot_be_recorded_is_reported_and_done_without(monkeypatc
 def test_the_self_test_passes_good_kernels_and_names_a_bad_one(make_gpu, monkeypatch):
     tensorrt_stand_in.install(monkeypatch, make_gpu)
     assert [problem for _, problem in selftest.check_kernels()] == [None] * 4
-    monkeypatch.setattr(selftest, "cell_changes", lambda *pictures: motion.cell_changes(*pictures) + 1)
+    monkeypatch.setattr(selftest, "cell_changes", lambda *images: motion.cell_changes(*images) + 1)
     assert dict(selftest.check_kernels())["motion kernel"] == "50 of 50 values differ from the reference"
 
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drone_edge.core.options import Scan
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.joining import to_frame
+from drone_edge.inference.merging import merge_canvases
 from drone_edge.inference.scan import plan_scan
-from drone_edge.options import Scan
 from tests.support.models import bright_box_model, frame_of
 
 FIXED, ANY_SIZE = bright_box_model(any_size=False), bright_box_model()
@@ -39,7 +39,7 @@ def test_an_object_across_a_seam_is_reported_once(x, y, side):
 def test_a_box_reaching_into_the_padding_is_clipped_and_one_wholly_in_it_dropped():
     plan = plan_scan(Scan.WHOLE, (1920, 1080), FIXED.spec)
     rows = np.array([[10, 139.6, 20, 150, 0.9, 0], [10, 100, 20, 110, 0.8, 0]], np.float32)
-    np.testing.assert_allclose(to_frame([rows], plan, (1920, 1080)).found, [[30, 0, 60, 30, 0.9, 0]])
+    np.testing.assert_allclose(merge_canvases([rows], plan, (1920, 1080)).found, [[30, 0, 60, 30, 0.9, 0]])
 
 
 @given(width=st.integers(1, 4000), height=st.integers(1, 2500), any_size=st.booleans())

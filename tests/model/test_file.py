@@ -3,7 +3,7 @@ import json
 import onnx
 import pytest
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.model.file import STARTER, load_model
 from tests.support.models import bright_box_model
 

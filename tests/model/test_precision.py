@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 
-from drone_edge.inference.cpu import open_session
+from drone_edge.inference.cpu.backend import open_session
 from drone_edge.model.file import load_model
 from drone_edge.model.precision import remove_quantisation, to_fp16
 from tests.support.models import quantised

@@ -1,4 +1,3 @@
-import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -6,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from drone_edge.config.settings import Settings
+from drone_edge.service.model_manager import Reload
 from drone_edge.service.node import run_node
-from drone_edge.service.settings import Settings
 from tests.support.media import wait_until
 from tests.support.models import bright_box_model
 
@@ -24,20 +24,25 @@ def node(broker, tmp_path):
 
     def start(*cameras, **options):
         common = {"model": tmp_path / "model.onnx", "broker": broker.url, "state_dir": tmp_path / "state"}
-        settings, stop, reloads, timings = (
-            Settings(camera=cameras, **common | options),
-            threading.Event(),
-            queue.SimpleQueue(),
-            [],
-        )
+        settings = Settings(camera=cameras, **common | options)
+        stop = threading.Event()
+        timings = []
+        changed = {}
+        reload = Reload(threading.Event(), lambda: settings.model_copy(update=changed))
+
+        def request_reload(**changes):
+            changed.clear()
+            changed.update(changes)
+            reload.requested.set()
+
         outcome = stack.enter_context(ThreadPoolExecutor(1)).submit(
-            run_node, settings, lambda _: None, stop, reloads=reloads, on_timing=timings.append
+            run_node, settings, lambda _: None, stop, reload=reload, on_timing=timings.append
         )
         stack.callback(stop.set)
         return SimpleNamespace(
             listener=listener,
             wait_for_health=wait_for_health,
-            reload=lambda **changes: reloads.put(lambda: settings.model_copy(update=changes)),
+            reload=request_reload,
             stop=stop.set,
             outcome=outcome,
             timings=timings,

@@ -1,5 +1,6 @@
 import io
 import json
+import sys
 import threading
 import time
 from unittest.mock import Mock
@@ -7,20 +8,21 @@ from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
-from filelock import FileLock
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from drone_edge.alerts.rules import Lookout
 from drone_edge.camera import live
-from drone_edge.camera.pipeline import Pipeline
+from drone_edge.camera.capture import CapturePipeline
 from drone_edge.camera.recording import read_frames
 from drone_edge.centre.messages import Reader
+from drone_edge.core.detections import Detections
+from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.demo.mosquitto import free_port
-from drone_edge.detections import Detections
-from drone_edge.errors import DroneEdgeError, InputError
 from drone_edge.inference.detector import Detector
-from drone_edge.service import health, models, watcher
+from drone_edge.inference.job import InferenceJob
+from drone_edge.inference.tensorrt import loader
+from drone_edge.service import camera_worker, health, model_manager
+from drone_edge.tracking.tracker import Tracker
 from tests.support.media import BALL, live_pattern, square_video, wait_until
 from tests.support.models import bright_box_model
 
@@ -53,7 +55,7 @@ def test_a_node_with_no_camera_present_is_blind_and_keeps_trying(node, monkeypat
 
 
 def test_a_frozen_camera_is_reopened(node, monkeypatch):
-    monkeypatch.setattr(watcher, "REOPEN_FROZEN_S", 0.5)
+    monkeypatch.setattr(camera_worker, "REOPEN_FROZEN_S", 0.5)
     monkeypatch.setattr("drone_edge.camera.sight.FROZEN_S", 0.5)
     monkeypatch.setattr(health, "PUBLISH_EVERY_S", 0.2)
     node(live_pattern("smpte100"), min_score=1).wait_for_health(lambda report: report["cameras"]["cam0"]["reconnects"])
@@ -86,7 +88,7 @@ def test_an_error_in_inference_ends_the_alerts_and_then_the_node(node, monkeypat
     def fail(*_):
         raise RuntimeError("an illegal memory access was encountered")
 
-    monkeypatch.setattr(Detector, "detect", fail)
+    monkeypatch.setattr(InferenceJob, "run", fail)
     with pytest.raises(RuntimeError, match="illegal memory access"):
         running.outcome.result(60)
     wait_until(lambda: kinds(running.listener)[-1] == "end")
@@ -95,32 +97,64 @@ def test_an_error_in_inference_ends_the_alerts_and_then_the_node(node, monkeypat
 
 @pytest.mark.parametrize(
     ("owner", "method", "message"),
-    [(Detector, "detect", "inference on cam0"), (Lookout, "see", "inference on cam0"), (Pipeline, "next", "driver of")],
+    [
+        (InferenceJob, "run", "inference on cam0"),
+        (Tracker, "update", "inference on cam0"),
+        (CapturePipeline, "next", "driver of"),
+    ],
 )
 def test_a_hang_ends_the_node(node, monkeypatch, owner, method, message):
     running, released = node(BALL), threading.Event()
-    running.wait_for_health(is_ok)
-    monkeypatch.setattr(*((live, "WEDGED_S") if owner is Pipeline else (watcher, "HUNG_S")), 1)
+    wait_until(lambda: kinds(running.listener))
+    monkeypatch.setattr(*((live, "WEDGED_S") if owner is CapturePipeline else (camera_worker, "HUNG_S")), 1)
     known = len(running.timings)
     wait_until(lambda: len(running.timings) > known + 50)
     original = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *arguments: released.wait(90) and original(*arguments))
     with pytest.raises(DroneEdgeError, match=f"{message}.* has hung"):
         running.outcome.result(60)
+    wait_until(lambda: kinds(running.listener)[-1] == "end")
     released.set()
 
 
-def test_a_long_engine_build_is_no_hang(node, monkeypatch, tmp_path):
-    monkeypatch.setattr(watcher, "SET_UP_S", 1)
-    built, detect = threading.Event(), Detector.detect
-    monkeypatch.setattr(Detector, "detect", lambda *arguments: built.wait(90) and detect(*arguments))
-    with FileLock(tmp_path / "state/engines/lock"):
-        running = node(BALL)
-        assert running.wait_for_health(says("cam0: preparing the model"))["status"] == "blind"
-        time.sleep(2)
-        monkeypatch.setattr(watcher, "SET_UP_S", 300)
-        built.set()
-        running.wait_for_health(is_ok)
+def test_a_long_engine_build_is_no_hang(node, monkeypatch):
+    built = threading.Event()
+
+    def build_slowly(*_):
+        built.wait(90)
+        raise DroneEdgeError("no engine")
+
+    monkeypatch.setattr(camera_worker, "SET_UP_S", 1)
+    monkeypatch.setattr(health, "PUBLISH_EVERY_S", 0.2)
+    monkeypatch.setattr("drone_edge.inference.detector.is_jetson", lambda: True)
+    monkeypatch.setattr(loader, "describe_platform", dict)
+    monkeypatch.setattr(loader.EngineSlot, "provide", build_slowly)
+    monkeypatch.setitem(sys.modules, "drone_edge.inference.tensorrt.runtime", Mock())
+    running = node(BALL)
+    assert running.wait_for_health(says("cam0: preparing the model"))["status"] == "blind"
+    reports = len(running.listener.payloads("health"))
+    wait_until(lambda: len(running.listener.payloads("health")) > reports + 12)  # over twice `SET_UP_S`
+    built.set()
+    running.wait_for_health(says("running on the CPU: no engine"))
+    assert not running.outcome.done()
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        ("snapshots.snapshot", "the last snapshot failed"),
+        ("clips.thumbnail", "clips are not recorded"),
+        ("clip_folder.write_jpegs", "the last clip was not saved"),
+    ],
+)
+def test_a_failure_in_a_snapshot_or_a_clip_is_reported_and_stops_no_detection(node, monkeypatch, broken, cause):
+    monkeypatch.setattr(f"drone_edge.evidence.{broken}", Mock(side_effect=MemoryError))
+    monkeypatch.setattr("drone_edge.evidence.clips.AFTER_S", 0.5)
+    running = node(BALL, clips_mb=10)
+    report = running.wait_for_health(says(f"cam0: {cause}"))
+    assert (report["status"], report["missed_snapshots"]) == ("degraded", "snapshot" in cause)
+    alerts = len(kinds(running.listener))
+    wait_until(lambda: len(kinds(running.listener)) > alerts)
     assert not running.outcome.done()
 
 
@@ -161,7 +195,7 @@ def test_a_reload_swaps_in_a_good_model_without_a_gap_and_keeps_the_old_for_a_ba
 
 
 def test_a_model_that_cannot_use_the_gpu_is_refused_even_before_any_camera_is_up(node, monkeypatch):
-    monkeypatch.setattr(models, "is_jetson", lambda: True)
+    monkeypatch.setattr(model_manager, "is_jetson", lambda: True)
     monkeypatch.setattr("drone_edge.inference.detector.open_engine_backend", Mock(side_effect=OSError("no engine")))
     running = node("/dev/video987")
     running.reload()
@@ -176,8 +210,8 @@ def test_the_centre_can_read_a_health_report_whatever_its_causes(node):
 
 
 def test_the_waits_between_a_slow_cameras_frames_are_no_misses(node, monkeypatch):
-    monkeypatch.setattr(watcher, "_IDLE_S", 0.05)
-    monkeypatch.setattr(Detector, "detect", lambda *_: Detections(np.array([(9, 9, 19, 19, 0.99, 0)], np.float32)))
+    monkeypatch.setattr(camera_worker, "_IDLE_S", 0.05)
+    monkeypatch.setattr(Detector, "collect", lambda *_: Detections(np.array([(9, 9, 19, 19, 0.99, 0)], np.float32)))
     running = node("gst:videotestsrc is-live=true pattern=black ! video/x-raw,width=64,height=64,framerate=2/1")
     wait_until(lambda: kinds(running.listener))
 
@@ -240,13 +274,13 @@ def test_a_clip_is_kept_of_a_new_alert(node, tmp_path):
     running.outcome.result(60)
     (clip,) = (tmp_path / "state/clips").iterdir()
     assert clip.name == f"00000001-cam0-{running.listener.json('alerts')[0]['data']['track_id']}.mkv"
-    assert {frame.picture.size for frame in read_frames(clip)} == {(320, 96)}
+    assert {frame.image.size for frame in read_frames(clip)} == {(320, 96)}
 
 
 def test_in_a_swarm_each_alert_has_a_snapshot_and_nobody_is_flooded(node, monkeypatch):
     corners = np.mgrid[20:1220:60, 20:620:60].reshape(2, -1).T
     rows = np.column_stack([corners, corners + 12, np.full(200, 0.95), np.zeros(200)]).astype(np.float32)
-    monkeypatch.setattr(Detector, "detect", lambda *_: Detections(rows))
+    monkeypatch.setattr(Detector, "collect", lambda *_: Detections(rows))
     started_s, running = time.monotonic(), node(live_pattern("smpte100", (1280, 720), fps=10))
     wait_until(lambda: len(running.listener.payloads("snapshots")) == 200, 120)
     snapshots = [message for message in running.listener.messages if "/snapshots/" in message.topic]

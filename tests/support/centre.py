@@ -13,11 +13,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from drone_edge.broker import Broker
-from drone_edge.centre import earth
+from drone_edge.centre import geodesy
 from drone_edge.centre.console.server import Listening, run_console
 from drone_edge.centre.messages import Reader
 from drone_edge.contract import utc
-from drone_edge.pose import Position
+from drone_edge.core.pose import Position
 
 NODE = "airport/north-3"
 FIELD = Position(latitude_deg=51.47, longitude_deg=-0.45, altitude_m=25)
@@ -58,7 +58,7 @@ def sight(camera_m, object_m):
     """The fields of an alert from a camera at one place on `FIELD`, of an object at another."""
     east, north, up = np.subtract(object_m, camera_m)
     return {
-        "camera_position": earth.offset(FIELD, np.array(camera_m)).model_dump(),
+        "camera_position": geodesy.offset(FIELD, np.array(camera_m)).model_dump(),
         "azimuth_deg": math.degrees(math.atan2(east, north)) % 360,
         "elevation_deg": math.degrees(math.atan2(up, math.hypot(east, north))),
         "bearing_error_deg": 1.0,

@@ -1,4 +1,4 @@
-"""Quantise a model on one picture, and hold the result to TensorRT's rules."""
+"""Quantise a model on one image, and hold the result to TensorRT's rules."""
 
 import numpy as np
 import onnx
@@ -7,9 +7,9 @@ from onnx import numpy_helper
 from drone_edge.calibration.quantise.qdq import Layers
 from drone_edge.calibration.quantise.ranges import Ranges
 from drone_edge.calibration.samples import Sample
+from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import load_model
-from drone_edge.plugins.picture import Picture
 from tests.support.rtx import rtx_plan_bytes
 
 
@@ -41,7 +41,7 @@ def quantised_on(model, pixels):
     source, layers, sample = (
         Detector(model, device="cpu", scan="whole"),
         Layers(model),
-        Sample(Picture.from_array(pixels), None, ()),
+        Sample(ImageBuffer.from_array(pixels), None, ()),
     )
     ranges = Ranges(source, layers.inputs.values())
     ranges.add(sample)

@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from drone_edge.frame import Frame, Moment
+from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.image import ImageBuffer
 from drone_edge.model.file import Model
 from drone_edge.model.graph import refill
 from drone_edge.model.spec import ModelSpec
 from drone_edge.plugins.head import Head, Level
-from drone_edge.plugins.picture import Picture
 from drone_edge.plugins.preprocess import Normalisation
 
 _BRIGHT_BOX = """
@@ -41,7 +41,7 @@ _EXTENT = """
 
 
 def bright_box_model(*, any_size=True, labels=("drone",)):
-    """Finds the one bright rectangle in a dark picture."""
+    """Finds the one bright rectangle in a dark image."""
     graph = onnx.parser.parse_model(_BRIGHT_BOX % "".join(_EXTENT.replace("@", name) for name in ("columns", "rows")))
     spec = ModelSpec(
         labels=labels,
@@ -111,4 +111,4 @@ def quantised(model, activation_step=0.1):
 
 
 def frame_of(pixels, number=0, fps=30):
-    return Frame(Picture.from_array(pixels), number, Moment(number / fps, 1.8e9 + number / fps))
+    return Frame(ImageBuffer.from_array(pixels), number, Timestamp(number / fps, 1.8e9 + number / fps))

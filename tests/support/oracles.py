@@ -1,4 +1,4 @@
-"""Pictures for upstream implementations, and a comparison with their detections."""
+"""Images for upstream implementations, and a comparison with their detections."""
 
 import numpy as np
 import torch

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from drone_edge.inference.cpu import CpuBackend
-from drone_edge.inference.engine.variant import Variant, engine_graph, source_for
+from drone_edge.core.options import Scan
+from drone_edge.inference.cpu.backend import CpuBackend
 from drone_edge.inference.scan import plan_scan
+from drone_edge.inference.tensorrt.variant import Variant, engine_graph, source_for
 from drone_edge.model.file import load_model
-from drone_edge.options import Scan
 
 
 def rtx_plan_bytes(model, frame_size=(640, 384), precision="fp16"):
@@ -28,7 +28,7 @@ def _build(path, width, height, precision):
     import tensorrt_rtx
 
     sys.modules["tensorrt"] = tensorrt_rtx
-    from drone_edge.inference.engine import builder
+    from drone_edge.inference.tensorrt import builder
 
     def config_for_ampere(trt_builder, new_config=builder.new_config):
         config = new_config(trt_builder)

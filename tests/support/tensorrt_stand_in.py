@@ -16,10 +16,10 @@ import numpy as np
 import onnx
 import pytest
 
-from drone_edge.errors import DroneEdgeError
-from drone_edge.inference.cpu import open_session
-from drone_edge.inference.engine import child, provide
-from drone_edge.inference.gpu import Gpu
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.inference.cpu.backend import open_session
+from drone_edge.inference.tensorrt import child, loader
+from drone_edge.inference.tensorrt.gpu import Gpu
 from drone_edge.model.graph import define_feature_diff, plugin_nodes, refill
 from drone_edge.plugins import nvrtc
 from drone_edge.plugins.detection_nms import DetectionNmsKernel, workspace_bytes
@@ -104,14 +104,14 @@ def install(monkeypatch, make_gpu, version="10.3.0"):
 
     runtime = SimpleNamespace(TensorRtEngine=lambda plan, plugins: Engine(plan, gpus))
     monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(__version__=version))
-    monkeypatch.setitem(sys.modules, "drone_edge.inference.engine.runtime", runtime)
-    monkeypatch.setitem(sys.modules, "drone_edge.inference.engine.builder", SimpleNamespace(build_plan=build_plan))
-    monkeypatch.setattr(provide, "CHILD", [sys.executable, "-m", __name__, make_gpu.__name__])
-    monkeypatch.setattr(provide, "_uploads", functools.cache(provide._uploads.__wrapped__))
+    monkeypatch.setitem(sys.modules, "drone_edge.inference.tensorrt.runtime", runtime)
+    monkeypatch.setitem(sys.modules, "drone_edge.inference.tensorrt.builder", SimpleNamespace(build_plan=build_plan))
+    monkeypatch.setattr(loader, "CHILD", [sys.executable, "-m", __name__, make_gpu.__name__])
+    monkeypatch.setattr(loader, "_uploads", functools.cache(loader._uploads.__wrapped__))
     if make_gpu is host_cuda.HostGpu:
         monkeypatch.setattr(nvrtc, "load", host_cuda.load)
     monkeypatch.chdir(Path(__file__).parents[2])
-    for module in (provide, child):
+    for module in (loader, child):
         monkeypatch.setattr(module, "Gpu", open_gpu)
     return gpus
 

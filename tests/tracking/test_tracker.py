@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drone_edge.detections import Detections
+from drone_edge.core.detections import Detections
 from drone_edge.tracking.tracker import MAX_TRACKS, Tracker
 
 
@@ -14,7 +14,7 @@ def test_crossing_objects_keep_their_tracks():
     tracker = Tracker()
     for n in range(60):
         tracker.update(dots([(100 + 8 * n, 100 + 2 * n), (580 - 8 * n, 104 + 2 * n)]), n / 30)
-    assert [(track.id, track.box[0] + 3) for track in tracker.tracks] == [(1, 572), (2, 108)]
+    assert [(track.number, track.box[0] + 3) for track in tracker.tracks] == [(1, 572), (2, 108)]
 
 
 @given(seed=st.integers(0, 2**32), fps=st.sampled_from([5, 10, 30, 60]))
@@ -24,14 +24,40 @@ def test_a_jittery_turning_object_with_misses_is_one_track(seed, fps):
     for n in range(5 * fps):
         position += speed * np.exp(1j * (heading + turn * n / fps)) / fps
         seen = [rng.normal((position.real, position.imag), 1)] if n < 3 or n % 4 < 2 or rng.random() < 0.5 else []
-        assert tracker.update(dots(seen), n / fps) == []
-    assert [track.id for track in tracker.tracks] == [1]
+        assert tracker.update(dots(seen), n / fps).ended == []
+    assert [track.number for track in tracker.tracks] == [1]
 
 
 def test_a_swarm_is_followed_and_tracks_are_bounded():
     tracker, grid = Tracker(), np.indices((20, 10)).reshape(2, -1).T * 60
     for n in range(30):
         tracker.update(dots(grid + 5 * n), n / 30)
-    assert [track.hits for track in tracker.tracks] == [30] * 200
+    assert [track.detected.hits for track in tracker.tracks] == [30] * 200
     tracker.update(dots(np.indices((40, 40)).reshape(2, -1).T * 20), 1)
     assert len(tracker.tracks) == MAX_TRACKS
+
+
+def faint_dots(points):
+    return Detections(dots([]).rows, faint_rows=dots(points).rows)
+
+
+def test_faint_detections_carry_a_track_through_a_turn_and_never_confirm_one():
+    tracker = Tracker()
+    for n in range(60):
+        turning = (100 + 8 * min(n, 30), 100 + 8 * max(n - 30, 0))
+        rows = dots([] if 20 < n < 59 else [turning]).rows
+        tracker.update(Detections(rows, faint_rows=dots([turning, (900, 900)]).rows), n / 30)
+    assert [(track.number, track.is_visible) for track in tracker.tracks] == [(1, True), (2, False)]
+
+
+def test_a_track_that_stays_faint_ends_and_its_object_is_still_followed():
+    tracker = Tracker()
+    updates = [tracker.update((dots if n < 30 else faint_dots)([(100, 100)]), n / 30) for n in range(200)]
+    assert [n for n, update in enumerate(updates) if update.ended] == [120]
+    assert [(track.number, track.is_confirmed, track.matched.misses) for track in tracker.tracks] == [(2, False, 0)]
+
+
+def test_faint_detections_leave_room_for_real_ones():
+    tracker = Tracker()
+    tracker.update(faint_dots(np.indices((40, 40)).reshape(2, -1).T * 20), 0)
+    assert list(tracker.update(dots([(3000, 3000)]), 0.03).tracks_by_row) == [0]

@@ -1,1 +1,1 @@
-"""The live picture, passed on to systems that a centre already runs."""
+"""The live image, passed on to systems that a centre already runs."""

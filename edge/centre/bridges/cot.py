@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import pytak
 
-from drone_edge.centre import earth
+from drone_edge.centre import geodesy
 from drone_edge.centre.airspace import Sighting
-from drone_edge.centre.crossing import Fix, TrackKey
+from drone_edge.centre.triangulation import Fix, TrackKey
 
 UNKNOWN_UAV = "a-u-A-M-H-Q"  # a camera cannot tell intent, so never hostile
 LINE, DELETE = "u-d-f", "t-x-d-d"  # a drawn line, as TAK labels its range-and-bearing line with a range
@@ -68,7 +68,7 @@ def _uav(fix: Fix, sighting: Sighting) -> Mark:
 
 def _line(key: TrackKey, sighting: Sighting) -> Mark:
     bearing, data = sighting.bearings[-1], sighting.alert.event.data
-    ends = bearing.camera, earth.offset(bearing.camera, LINE_M * earth.direction(bearing.azimuth_deg, 0))
+    ends = bearing.camera, geodesy.offset(bearing.camera, LINE_M * geodesy.direction(bearing.azimuth_deg, 0))
     title = f"{'TEST ' * data.test}{data.label} bearing from {key.node}"
     remarks = f"{title}: {bearing.azimuth_deg:.1f}° true, elevation {bearing.elevation_deg:.1f}°. Range unknown."
     details = [

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytak
 
 from drone_edge.centre.bridges.cot import STALE_S, Mark, deletion
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from typing import Any
 from drone_edge.centre.airspace import MAX_TRACKS, SILENT_S, Airspace
 from drone_edge.centre.console.history import BOARD, MAX_COUNTED, History, Verdict
 from drone_edge.centre.consumer import Consumer
-from drone_edge.centre.crossing import Fix
 from drone_edge.centre.messages import Gap, Message, Unreadable
 from drone_edge.centre.roster import Member, Roster
+from drone_edge.centre.triangulation import Fix
 
 log = logging.getLogger(__name__)
 
@@ -95,18 +95,18 @@ class Desk:
             return next((member.info.labels for member in self._roster.members.values() if member.info), [])
 
     def _take(self, messages: list[Message]) -> None:
-        now_s, steady_s = time.time(), time.monotonic()
+        now_s, monotonic_s = time.time(), time.monotonic()
         changed = self._history.store(messages, now_s)
         for message in messages:
             self._airspace.hear(message)
             self._roster.hear(message)
         if changed:
             self._tell({"tracks": self._history.tracks(changed), "waiting": self._history.count_waiting()})
-        if steady_s - self._air_s > AIR_EVERY_S:
-            self._air_s = steady_s
+        if monotonic_s - self._air_s > AIR_EVERY_S:
+            self._air_s = monotonic_s
             self._look_up(now_s)
-        if steady_s - self._nodes_s > NODES_EVERY_S:
-            self._nodes_s = steady_s
+        if monotonic_s - self._nodes_s > NODES_EVERY_S:
+            self._nodes_s = monotonic_s
             self._call_roll(now_s)
             self._history.prune(now_s - self._keep_s)
 

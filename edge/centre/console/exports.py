@@ -14,8 +14,8 @@ from PIL import Image
 from drone_edge.centre.console.history import History, Search, Track
 from drone_edge.centre.messages import Alert
 from drone_edge.contract import CLOSE_UP_PX, AlertData, time_text, utc
-from drone_edge.errors import InputError
-from drone_edge.frame import square_round
+from drone_edge.core.errors import InputError
+from drone_edge.images import close_up_rect
 
 log = logging.getLogger(__name__)
 
@@ -75,13 +75,13 @@ def write_negatives(history: History, search: Search, labels: list[str], file: I
             if jpeg is None or first.kind != "new" or first.event.data.test:
                 continue
             try:
-                picture = _as_the_camera_saw(jpeg, first.event.data)
+                image = _as_the_camera_saw(jpeg, first.event.data)
             except (OSError, ValueError, Image.DecompressionBombError) as error:
                 log.warning("left out the snapshot of track %r: %s", track["track_id"], error)
                 continue
             stem = f"false-alarm-{utc(track['first_s']):%Y%m%d-%H%M%S}-{track['id']}"
             with archive.open(f"images/{stem}.png", "w") as entry:
-                picture.save(entry, "PNG")
+                image.save(entry, "PNG")
             archive.writestr(f"labels/{stem}.txt", "")
             labels, count = labels or [first.event.data.label], count + 1
         if not count:
@@ -96,7 +96,7 @@ def _as_the_camera_saw(jpeg: bytes, alert: AlertData) -> Image.Image:
     if max(sheet.size) > MAX_SNAPSHOT_PX or sheet.width <= CLOSE_UP_PX or sheet.height < CLOSE_UP_PX:
         raise ValueError("it is not a scene and a close-up")
     clean = sheet.width - CLOSE_UP_PX + _SEAM_PX, _SEAM_PX, sheet.width - _SEAM_PX, CLOSE_UP_PX - _SEAM_PX
-    side = min(round(square_round(alert.box, alert.frame_size).width * (1 - 2 * _SEAM_PX / CLOSE_UP_PX)), CANVAS_PX)
+    side = min(round(close_up_rect(alert.box, alert.frame_size).width * (1 - 2 * _SEAM_PX / CLOSE_UP_PX)), CANVAS_PX)
     canvas = Image.new("RGB", (CANVAS_PX, CANVAS_PX), CANVAS_GREY)
     canvas.paste(sheet.crop(clean).resize((side, side), Image.Resampling.LANCZOS), ((CANVAS_PX - side) // 2,) * 2)
     return canvas

@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ConfigDict
 
 from drone_edge.broker import is_loopback
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.files import read_text, replacing
 
 MIN_PASSWORD = 8

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from drone_edge.centre.crossing import Fix
-from drone_edge.centre.database import open_database
 from drone_edge.centre.messages import Alert, Availability, Message, Snapshot
+from drone_edge.centre.triangulation import Fix
 from drone_edge.contract import AlertEvent
+from drone_edge.database import open_database
 
 FORMAT_VERSION = 1
 MAX_SNAPSHOTS = 100_000  # 10 GB at most

@@ -17,7 +17,7 @@ from drone_edge.centre.console.desk import Desk
 from drone_edge.centre.console.exports import csv_chunks, write_negatives
 from drone_edge.centre.console.guard import Guard
 from drone_edge.centre.console.history import BOARD, History, Search, Verdict
-from drone_edge.errors import InputError, describe
+from drone_edge.core.errors import InputError, describe
 
 STATIC = Path(__file__).with_name("static")
 MAX_UNSENT = 200  # a page further behind is cut off, and starts afresh

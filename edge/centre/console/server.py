@@ -18,7 +18,7 @@ from drone_edge.centre.console.history import History
 from drone_edge.centre.console.routes import make_app
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Message
-from drone_edge.errors import DroneEdgeError, InputError
+from drone_edge.core.errors import DroneEdgeError, InputError
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from drone_edge.errors import InputError
+from drone_edge.core.errors import InputError
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.jetpack import find_target
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from drone_edge.alerts.policy import Policy
-from drone_edge.errors import DroneEdgeError
+from drone_edge.config.settings import Settings
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.files import default_state_dir
 from drone_edge.fleet.doctor import board, host, node
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.doctor.gpu import check_gpu
 from drone_edge.fleet.doctor.support import scrub
 from drone_edge.fleet.installed import service_state
-from drone_edge.inference.engine.provide import is_jetson
+from drone_edge.inference.tensorrt.loader import is_jetson
 from drone_edge.model.file import load_model
-from drone_edge.service.settings import Settings
+from drone_edge.verification.policy import Policy
 
 _ROOT = Path("/")
 

@@ -7,10 +7,10 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.fleet.doctor.finding import Finding
-from drone_edge.inference import selftest
-from drone_edge.inference.engine.provide import describe_platform, has_tensorrt
+from drone_edge.inference.tensorrt import selftest
+from drone_edge.inference.tensorrt.loader import describe_platform, has_tensorrt
 from drone_edge.model.file import Model
 
 _REINSTALL = "run the bundle's install.sh, which adds python3-libnvinfer and pycuda"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from drone_edge.clock import EARLIEST_UNIX_S, is_clock_synced
 from drone_edge.contract import utc
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.installed import UNIT
 

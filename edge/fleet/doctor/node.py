@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from drone_edge.alerts.trial import visiting
+from drone_edge.config.settings import Settings
 from drone_edge.contract import Tracks, utc
-from drone_edge.errors import DroneEdgeError
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.delivery.probe import probe_connection
 from drone_edge.fleet.doctor.finding import Finding
-from drone_edge.service.settings import Settings
 
 if TYPE_CHECKING:
     from drone_edge.camera.source import Source
@@ -60,15 +60,15 @@ def _modes(source: "Source") -> str:
 
 
 def _first_frame(source: "Source") -> str:
+    from drone_edge.camera.capture import CapturePipeline, EndOfStream
     from drone_edge.camera.live import FIRST_FRAME_S
-    from drone_edge.camera.pipeline import EndOfStream, Pipeline
 
     problem = ""
     for launch in source.launches():
         try:
-            with closing(Pipeline(source, launch, paced=False)) as pipeline:
-                picture, _ = pipeline.next(FIRST_FRAME_S)
-                return f"gave a {picture.width}x{picture.height} {picture.format} frame"
+            with closing(CapturePipeline(source, launch, paced=False)) as pipeline:
+                image, _ = pipeline.next(FIRST_FRAME_S)
+                return f"gave a {image.width}x{image.height} {image.format} frame"
         except (DroneEdgeError, EndOfStream) as error:
             problem = str(error) or "it holds no video frames"
     raise DroneEdgeError(problem)
@@ -84,7 +84,7 @@ def check_publishing(settings: Settings) -> Finding:
         )
     nothing = Tracks(camera="doctor", time=utc(time.time()), frame_size=(1, 1), tracks=[])
     try:
-        with visiting(broker) as publish:
+        with probe_connection(broker) as publish:
             reason = publish(f"{settings.topic}/tracks", nothing).reason
     except DroneEdgeError as error:
         fix = "check that the broker runs at that address, this box's clock, and its certificate or password"

@@ -1,4 +1,4 @@
-"""An archive to send with a request for help. It holds no password, key, picture or position."""
+"""An archive to send with a request for help. It holds no password, key, image or position."""
 
 import json
 import platform
@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from drone_edge.errors import DroneEdgeError
+from drone_edge.config.settings import Settings
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.files import read_text, replacing
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.installed import UNIT, is_installed
-from drone_edge.service.settings import Settings
 
 HIDDEN = "<hidden>"
 _SYSTEM = {

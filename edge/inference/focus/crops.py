@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drone_edge.detections import centres
+from drone_edge.core.detections import centres
 from drone_edge.inference.scan import CROP_STEP_PX, ROW_PX
 from drone_edge.model.spec import Size
 from drone_edge.plugins.preprocess import Rect
@@ -28,7 +28,7 @@ class Crop(NamedTuple):
         return cls(source, Rect(0, 0, *slot), slot)
 
 
-def crops_round(boxes: np.ndarray, frame_size: Size, canvas_size: Size) -> list[tuple[int, Crop]]:
+def crops_around(boxes: np.ndarray, frame_size: Size, canvas_size: Size) -> list[tuple[int, Crop]]:
     """Each with its box's index. A box that an earlier one's crop shows well gets none."""
     boxes = boxes.clip(0, frame_size * 2)
     sides, steps = np.maximum(boxes[:, 2:] - boxes[:, :2], 1), np.array([CROP_STEP_PX, ROW_PX])

@@ -1,102 +1,114 @@
-"""Choose each frame's crops: tracks first, then glimpses and motion, then the sweep."""
+"""Choose each frame's crops: tracks first, then candidates and motion, then the sweep."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from drone_edge.detections import Detections, overlaps
-from drone_edge.inference.focus.crops import MIN_WIDTH_PX, Crop, crops_round
-from drone_edge.inference.focus.novelty import Novelty
+from drone_edge.core.detections import centres, overlaps
+from drone_edge.inference.focus.crops import MIN_WIDTH_PX, Crop, crops_around
+from drone_edge.inference.focus.motion import MotionDetector
 from drone_edge.inference.focus.packing import Packer
 from drone_edge.inference.focus.sweep import Sweep, default_period_s
+from drone_edge.inference.merging import MergedRows
 from drone_edge.inference.scan import ROW_PX, Plan
 from drone_edge.plugins.preprocess import Rect
-from drone_edge.tracking.tracker import Tracker
+from drone_edge.tracking.track import Track
 
-FAINT = 0.6  # of the minimum score: a detection above it is followed, so that a wavering one is not lost between sweeps
-LEADS_PER_MEGAPIXEL = 3  # crops a frame for glimpses, and as many for motion; the sweep finds what they leave
-PATIENCE, LOST_EVERY = 6, 3  # after so many misses in a row, a track gets a crop in only one frame of so many
+CROPS_PER_MEGAPIXEL = 3  # in each frame for candidates, and as many for motion; the sweep finds what they leave
+LOST_AFTER_MISSES = 6
+LOST_EVERY_FRAMES = 3  # how often a lost track gets a crop
 OVERVIEW_EVERY_S = 0.25
-BUSY_SHARE, BUSY_S = 0.5, 0.5  # a scene is busy once its crops take this share of the frame's pixels for about so long
-_CELLS_PER_LEAD = 8
+BUSY_FRACTION = 0.5  # a scene is busy once its crops take this much of the frame's pixels
+BUSY_MEMORY_S = 0.5  # that fraction is averaged over about this long
+_CELLS_PER_CROP = 8
 _NO_BOXES = np.empty((0, 4), np.float32)
 
 
 class Planner:
-    """For one stream of frames of one size. `tiles` shows a whole frame, on canvases of the size to pack."""
+    """Plans one focus scan. `tiles` shows a whole frame, on canvases of the size to pack."""
 
     def __init__(self, tiles: Plan, masked: np.ndarray, sweep_s: float | None) -> None:
-        self._tiles, self._frame_size = tiles, (masked.shape[1], masked.shape[0])
+        self._tiles = tiles
+        self._masked = masked
+        self._frame_size = (masked.shape[1], masked.shape[0])
         self._sweep = Sweep(masked, sweep_s or default_period_s(self._frame_size))
-        self._novelty, self._tracker = Novelty(masked), Tracker()
-        self._is_masked = masked
-        self._leads = math.ceil(LEADS_PER_MEGAPIXEL * max(masked.size / 1e6, 1))
-        self._glimpses, self._busy_share = _NO_BOXES, 0.0
-        self._time_s = self._overview_s = -math.inf
-        self._last = tiles
+        self._motion = MotionDetector(masked)
+        self._max_crops = math.ceil(CROPS_PER_MEGAPIXEL * max(masked.size / 1e6, 1))
+        self._candidates = _NO_BOXES
+        self._cropped_fraction = 0.0
+        self._time_s = -math.inf
+        self._overview_s = -math.inf
+        self._last_plan = tiles
 
     @property
-    def is_strained(self) -> bool:
-        return self._busy_share > BUSY_SHARE
+    def is_busy(self) -> bool:
+        return self._cropped_fraction > BUSY_FRACTION
 
-    def plan(self, time_s: float, changes: np.ndarray | None, step: int = 1) -> Plan:
-        """The first frame is tiled, as is one whose crops would cost more. `step` is as in `History`."""
-        elapsed_s, self._time_s = time_s - self._time_s, time_s
-        if elapsed_s < math.inf and (packer := self._pack(self._wanted(changes, elapsed_s, step))):
-            self._last = Plan(self._tiles.size, packer.canvases, is_packed=True)
+    def plan(self, time_s: float, tracks: Sequence[Track], changes: np.ndarray | None, step: int = 1) -> Plan:
+        """Plan the next frame. The first is tiled, and so is any whose crops would cost more than tiles.
+
+        `changes` comes from `cell_changes`, and `step` from `FrameHistory`.
+        """
+        elapsed_s = time_s - self._time_s
+        self._time_s = time_s
+        if elapsed_s < math.inf and (packer := self._pack(self._wanted_crops(tracks, changes, elapsed_s, step))):
+            self._last_plan = Plan(self._tiles.size, packer.canvases, is_packed=True)
         else:
-            self._last, self._sweep.owed_px, self._overview_s = self._tiles, 0, time_s
-        return self._last
+            self._last_plan = self._tiles
+            self._sweep.owed_px = 0
+            self._overview_s = time_s
+        return self._last_plan
 
-    def follow(self, found: np.ndarray, glimpses: np.ndarray) -> None:
-        """Take the planned frame's detections, faint ones included, and those that need a second look."""
-        self._tracker.update(Detections(self._unmasked(found)), self._time_s)
-        is_news = ~overlaps(glimpses[:, :4], found[:, :4]).any(axis=1)
-        self._glimpses = self._unmasked(glimpses[is_news])[: self._leads, :4]
+    def note_candidates(self, merged: MergedRows) -> None:
+        """Keep the planned frame's best candidates for the next, unless they are masked or were found anyway."""
+        boxes = merged.candidates[:, :4]
+        boxes = boxes[~overlaps(boxes, merged.found[:, :4]).any(axis=1)]
+        x, y = np.minimum(centres(boxes), np.array(self._frame_size) - 1).astype(int).T
+        self._candidates = boxes[~self._masked[y, x]][: self._max_crops]
 
-    def _unmasked(self, rows: np.ndarray) -> np.ndarray:
-        x, y = np.minimum((rows[:, :2] + rows[:, 2:4]) // 2, np.array(self._frame_size) - 1).astype(int).T
-        return rows[~self._is_masked[y, x]]
-
-    def _wanted(self, changes: np.ndarray | None, elapsed_s: float, step: int) -> list[Crop]:
+    def _wanted_crops(
+        self, tracks: Sequence[Track], changes: np.ndarray | None, elapsed_s: float, step: int
+    ) -> list[Crop]:
         # Frames dropped behind a costly plan say nothing of the next wait. Or one tiled frame would call for another.
-        self._sweep.wait(elapsed_s, elapsed_s / min(step, len(self._last.canvases)))
-        moved = _NO_BOXES if changes is None else self._novelty.boxes(changes, elapsed_s, _CELLS_PER_LEAD * self._leads)
-        crops = self._crops(moved, elapsed_s)
-        self._busy_share += (_pixels(crops) / self._is_masked.size - self._busy_share) * min(elapsed_s / BUSY_S, 1)
+        self._sweep.advance(elapsed_s, elapsed_s / min(step, len(self._last_plan.canvases)))
+        known = np.concatenate([self._track_boxes(tracks, elapsed_s), self._candidates])
+        moved = _NO_BOXES
+        if changes is not None:
+            moved = self._motion.boxes(changes, elapsed_s, _CELLS_PER_CROP * self._max_crops)
+        indexed = crops_around(np.concatenate([known, moved]), self._frame_size, self._tiles.size)
+        known_crops = sum(index < len(known) for index, _ in indexed)
+        crops = [crop for _, crop in indexed[: known_crops + self._max_crops]]
+
+        weight = min(elapsed_s / BUSY_MEMORY_S, 1)
+        self._cropped_fraction += (_pixels(crops) / self._masked.size - self._cropped_fraction) * weight
         return crops + self._overview()
 
-    def _crops(self, moved: np.ndarray, elapsed_s: float) -> list[Crop]:
-        expected, (width, height) = [], self._frame_size
-        for track in self._tracker.tracks:
-            if track.misses > PATIENCE and track.misses % LOST_EVERY:
-                continue
-            centre, (x1, y1, x2, y2) = track.motion.position + track.motion.velocity * elapsed_s, track.box
-            reach = complex(x2 - x1, y2 - y1) / 2
-            low, high = centre - reach, centre + reach
-            if high.real > 0 and high.imag > 0 and low.real < width and low.imag < height:
-                expected.append((low.real, low.imag, high.real, high.imag))
-        boxes = np.concatenate([np.reshape(expected, (-1, 4)), self._glimpses, moved])
-        crops = crops_round(boxes, self._frame_size, self._tiles.size)
-        known = sum(index < len(boxes) - len(moved) for index, _ in crops)
-        return [crop for _, crop in crops[: known + self._leads]]
+    def _track_boxes(self, tracks: Sequence[Track], elapsed_s: float) -> np.ndarray:
+        """Return the predicted boxes of the tracks that are due a crop, and are inside the frame."""
+        due = [track for track in tracks if track.crop_due_s <= self._time_s and not _is_skipped_as_lost(track)]
+        boxes = np.reshape([track.predicted_box(elapsed_s) for track in due], (-1, 4))
+        return boxes[((boxes[:, 2:] > 0) & (boxes[:, :2] < self._frame_size)).all(axis=1)]
 
     def _overview(self) -> list[Crop]:
-        """The whole frame, shrunk, for objects too large to tell from a part."""
+        """Now and then, return the whole frame shrunk. It shows objects that are too large to tell from a part."""
         if self._time_s - self._overview_s < OVERVIEW_EVERY_S:
             return []
-        self._overview_s, (width, height) = self._time_s, self._frame_size
+        self._overview_s = self._time_s
+        width, height = self._frame_size
         scale = min(min(self._tiles.size[0] // ROW_PX, 3) * ROW_PX / width, 2 * ROW_PX / height, 1)
         return [Crop.filling(Rect(0, 0, width, height), (max(round(width * scale), 1), max(round(height * scale), 1)))]
 
     def _pack(self, crops: list[Crop]) -> Packer | None:
-        sweep, size = self._sweep, self._tiles.size
+        """Pack the crops, and the sweep into the room that is left. Return None if tiling costs less."""
+        sweep = self._sweep
         area_px = _pixels(crops) + max(sweep.owed_px, 0) * ROW_PX
-        if sweep.owed_px > sweep.lap_px or area_px > len(self._tiles.canvases) * math.prod(size):
+        if sweep.owed_px > sweep.lap_px or area_px > len(self._tiles.canvases) * math.prod(self._tiles.size):
             return None
-        packer, left_px = Packer(size), sweep.lap_px
+        packer = Packer(self._tiles.size)
         for crop in sorted(crops, key=lambda crop: crop.slot[::-1], reverse=True):
             packer.place(crop)
+        left_px = sweep.lap_px
         while left_px > 0 and (sweep.owed_px > 0 or packer.widest_gap >= MIN_WIDTH_PX):
             if packer.widest_gap < MIN_WIDTH_PX:
                 packer.add_canvas()
@@ -104,6 +116,11 @@ class Planner:
             packer.place(Crop.filling(piece, (piece.width, piece.height)))
             left_px -= progress_px
         return packer
+
+
+def _is_skipped_as_lost(track: Track) -> bool:
+    misses = track.matched.misses
+    return misses > LOST_AFTER_MISSES and misses % LOST_EVERY_FRAMES != 0
 
 
 def _pixels(crops: list[Crop]) -> int:

@@ -26,7 +26,7 @@ class Sweep:
         self.owed_px = 0.0
         self._strip = self._done_px = 0
 
-    def wait(self, seconds: float, next_s: float) -> None:
+    def advance(self, seconds: float, next_s: float) -> None:
         """Fall behind by one frame. The lap must end by the last frame inside the period, not `next_s` after it."""
         share = seconds / max(self._period_s - next_s, 1e-6)
         self.owed_px = max(self.owed_px, -LEAD * self.lap_px) + (1 + LEAD) * self.lap_px * share

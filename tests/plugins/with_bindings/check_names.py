@@ -7,7 +7,7 @@ import inspect
 import pytest
 import tensorrt as trt
 
-from drone_edge.inference.engine import builder, runtime
+from drone_edge.inference.tensorrt import builder, runtime
 from drone_edge.plugins import tensorrt_plugins
 
 # The source's expressions that hold TensorRT objects, and their classes.

@@ -1,0 +1,78 @@
+"""What a detector found in one frame, and the geometry of its boxes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+Box = tuple[float, float, float, float]  # x1, y1, x2, y2 in the frame's pixels
+
+
+class Detection(NamedTuple):
+    """One object in one frame. `track_id` is None unless a tracker follows the object."""
+
+    label: str
+    score: float
+    box: Box
+    track_id: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The objects in one frame, best first. Iterate for `Detection` objects, or read the arrays."""
+
+    rows: np.ndarray  # FP32, shaped (n, 6): x1, y1, x2, y2, score, class id
+    labels: tuple[str, ...] = ()  # the name of each class id
+    track_ids: tuple[str | None, ...] = ()  # one for each row, once the rows have been tracked
+    # Rows a little under the minimum score. They keep a track going, and are never reported.
+    faint_rows: np.ndarray = field(default_factory=lambda: np.empty((0, 6), np.float32))
+    is_truncated: bool = False  # whether there were more objects than the model can report
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Detection:
+        x1, y1, x2, y2, score, class_id = self.rows[index].tolist()
+        track_id = self.track_ids[index] if self.track_ids else None
+        return Detection(self.labels[int(class_id)], score, (x1, y1, x2, y2), track_id)
+
+    def __iter__(self) -> Iterator[Detection]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Detections({list(self) if self.labels else self.rows})"
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.rows[:, :4]
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.rows[:, 4]
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.rows[:, 5].astype(int)
+
+
+def side_px(box: Box) -> float:
+    """Return the length of a box's longer side."""
+    return max(box[2] - box[0], box[3] - box[1])
+
+
+def centres(boxes: np.ndarray) -> np.ndarray:
+    """Return the x and y of each box's centre."""
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def areas(boxes: np.ndarray) -> np.ndarray:
+    """Return each box's area, which is 0 if its corners are the wrong way round."""
+    return np.maximum(boxes[..., 2] - boxes[..., 0], 0) * np.maximum(boxes[..., 3] - boxes[..., 1], 0)
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the area that each of the first boxes shares with each of the second."""
+    low = np.maximum(first[:, None, :2], second[:, :2])
+    high = np.minimum(first[:, None, 2:], second[:, 2:])
+    return areas(np.concatenate([low, high], axis=-1))

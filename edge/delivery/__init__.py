@@ -1,0 +1,1 @@
+"""Store alerts in the outbox, and publish them over MQTT."""

@@ -1,0 +1,1 @@
+"""Draw detections, zones and masks on images, for people to look at."""

@@ -1,0 +1,1 @@
+"""Make the snapshots and video clips that go with alerts."""

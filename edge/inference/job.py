@@ -1,0 +1,32 @@
+"""The model's work on one frame, as data."""
+
+from dataclasses import dataclass
+
+from drone_edge.inference.backend import Backend, CanvasOutput, Heads, Pass
+from drone_edge.inference.scan import Plan
+from drone_edge.model.spec import Size
+from drone_edge.plugins.head import Limits
+
+
+@dataclass(frozen=True)
+class InferenceJob:
+    """All that is needed to run the model on one frame.
+
+    A job reads no tracks, so the jobs of several cameras can run together, in any order and on any thread.
+    One camera's job must have run before its next is planned.
+    """
+
+    backend: Backend
+    frame_size: Size
+    plan: Plan
+    passes: list[list[Pass]]  # for each canvas of the plan
+    limits: Limits
+    is_first: bool  # whether the frame starts a stream
+    finds_faint: bool  # whether `limits` lets through scores under the minimum
+
+    def run(self, heads: list[Heads] | None = None) -> list[CanvasOutput]:
+        """Run the model on each canvas. If `heads` is given, the raw outputs are added to it."""
+        return [
+            self.backend.infer(canvas, passes, self.limits, heads)
+            for canvas, passes in zip(self.plan.canvases, self.passes, strict=True)
+        ]

@@ -1,0 +1,62 @@
+"""Check a new engine against ONNX Runtime. Engines that build cleanly have been known to compute nonsense."""
+
+import numpy as np
+
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.core.image import ImageBuffer
+from drone_edge.inference.backend import Backend, Heads, Pass
+from drone_edge.inference.cpu.backend import CpuBackend
+from drone_edge.inference.history import pair
+from drone_edge.inference.scan import Plan
+from drone_edge.model.spec import ModelSpec, Precision
+from drone_edge.plugins.detection_nms import decode_boxes, detection_nms
+from drone_edge.plugins.head import SizedHead
+from drone_edge.synthetic.sky import SkyScene
+
+_MIN_SCORE = 0.0  # so that NMS has work even where the model finds nothing
+TOLERANCES = {"fp32": 0.02, "fp16": 0.05, "int8": 0.2}
+# A temporal model takes one pass and two by turns. Each way runs, and is then recorded as a CUDA graph. The last frame
+# replays the first graph after the engine has had other addresses, which TensorRT does not promise to allow.
+_TIMES_S = (4.0, 4.1, 4.2, 4.3, 4.4)
+_BOXES_COMPARED = 50
+
+
+def check_agreement(engine: Backend, reference: CpuBackend, spec: ModelSpec, precision: Precision) -> None:
+    sized = reference.sized_head
+    scene, plan = SkyScene(sized.size), Plan.filling(sized.size)
+    canvas, limits = plan.canvases[0], plan.limits(sized.head, _MIN_SCORE)
+    images = [engine.load(ImageBuffer.from_array(scene.render(time_s))) for time_s in _TIMES_S]
+    for step, image in enumerate(images):
+        passes = pair(image, images[step - 1]) if step % 2 and spec.states else [Pass(image, 1, 0)]
+        both: list[Heads] = []
+        reference.infer(canvas, passes, limits, both)
+        rows, _ = engine.infer(canvas, passes, limits, both)
+        expected, heads = both
+        for what, error in _errors(heads, expected, sized).items():
+            if not error <= TOLERANCES[precision]:
+                raise DroneEdgeError(f"its {what} differ from ONNX Runtime's by {error:.0%}")
+        _check_nms(rows, detection_nms(*heads, limits, sized)[0])
+
+
+def _errors(heads: Heads, expected: Heads, sized: SizedHead) -> dict[str, float]:
+    scores, expected_scores = sized.head.probabilities(heads[1]), sized.head.probabilities(expected[1])
+    best = np.argsort(expected_scores.max(axis=0))[-_BOXES_COMPARED:]
+    boxes, expected_boxes = (decode_boxes(raw[:, best], best, sized) for raw in (heads[0], expected[0]))
+    sides = np.maximum((expected_boxes[2:] - expected_boxes[:2]).max(axis=0), 16)
+    return {
+        "scores": np.abs(scores - expected_scores).max(),
+        # This one still tells when every score is near zero.
+        "scores overall": float(
+            np.linalg.norm(scores - expected_scores) / (2 * np.linalg.norm(expected_scores) + 1e-6)
+        ),
+        "boxes": (np.abs(boxes - expected_boxes) / sides).mean(),
+    }
+
+
+def _check_nms(rows: np.ndarray, expected: np.ndarray) -> None:
+    """Rounding may tip a few boxes over the IoU limit, so nine in ten must match."""
+    is_found = (np.abs(expected[:, None] - rows) < (0.5, 0.5, 0.5, 0.5, 0.001, 0.5)).all(axis=2).any(axis=1)
+    if is_found.sum() < 0.9 * max(len(rows), len(expected)):
+        raise DroneEdgeError(
+            f"its NMS gives {len(rows)} boxes, and only {is_found.sum()} of the {len(expected)} right ones"
+        )

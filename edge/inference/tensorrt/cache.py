@@ -1,0 +1,53 @@
+"""Engines on disk: a line of JSON that says what the plan was built for, then the plan."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from drone_edge.files import replacing
+from drone_edge.inference.tensorrt.variant import Variant
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: bytes
+    variant: Variant
+    fallbacks: list[str]  # why each better variant was passed over
+
+
+class _Header(BaseModel):
+    platform: dict[str, str]
+    variant: Variant
+    fallbacks: list[str]
+    sha256: str
+
+
+def read_engine(path: Path, platform: dict[str, str]) -> Built | None:
+    """None, with the reason logged, unless the file is whole and was built for this platform."""
+    if not path.exists():
+        return None
+    line, _, plan = path.read_bytes().partition(b"\n")
+    try:
+        header = _Header.model_validate_json(line)
+    except ValidationError:
+        header = None
+    if header is None or header.sha256 != hashlib.sha256(plan).hexdigest():
+        log.warning("rebuilding %s: the file is damaged", path.name)
+        return None
+    for name, now in platform.items():
+        if (then := header.platform.get(name)) != now:
+            log.warning("rebuilding %s: it is for %s %s, and this is %s", path.name, name, then, now)
+            return None
+    return Built(plan, header.variant, header.fallbacks)
+
+
+def write_engine(path: Path, platform: dict[str, str], built: Built) -> None:
+    digest = hashlib.sha256(built.plan).hexdigest()
+    header = _Header(platform=platform, variant=built.variant, fallbacks=built.fallbacks, sha256=digest)
+    with replacing(path) as partial:
+        partial.write_bytes(header.model_dump_json().encode() + b"\n" + built.plan)

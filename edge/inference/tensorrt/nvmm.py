@@ -1,0 +1,70 @@
+"""Read a Jetson's NVMM buffers where they lie, from the kernels and from the CPU."""
+
+import ctypes
+import functools
+import weakref
+from contextlib import ExitStack
+from ctypes import POINTER, c_byte, c_uint32, c_void_p
+from typing import Any
+
+import numpy as np
+
+from drone_edge.core.errors import DroneEdgeError
+from drone_edge.core.image import ImageBuffer
+from drone_edge.inference.tensorrt.gpu import Gpu
+from drone_edge.plugins.nvrtc import checked
+
+LIBRARY = "libnvbufsurface.so.1.0.0"
+_SURFACE_ARRAY, _PITCH_LAYOUT, _READ = 4, 0, 0
+
+
+class _Entry(ctypes.Structure):
+    """The start of nvbufsurface.h's NvBufSurfaceParams, which later releases only add to."""
+
+    _fields_ = (
+        *((name, c_uint32) for name in ("width", "height", "pitch", "colour_format", "layout")),
+        ("_unused", c_byte * 260),
+        ("planes", c_void_p * 4),
+        ("egl_image", c_void_p),
+    )
+
+
+class _Surface(ctypes.Structure):
+    _fields_ = (("_unused", c_byte * 16), ("memory_type", c_uint32), ("entries", POINTER(_Entry)))
+
+
+@functools.cache
+def _library() -> Any:
+    return ctypes.CDLL(LIBRARY)
+
+
+def borrow(gpu: Gpu, address: int, release: ExitStack) -> ImageBuffer:
+    """The RGBA image in the NvBufSurface at `address`. `release` is closed once nothing refers to the image."""
+    from cuda.bindings import driver
+
+    surface, library = ctypes.cast(address, POINTER(_Surface)), _library()
+
+    def call(name: str, *arguments: int) -> None:
+        if getattr(library, name)(surface, 0, *arguments):
+            raise DroneEdgeError(f"{name} failed")
+
+    with gpu, release as undo:
+        entry = surface.contents.entries.contents
+        if (surface.contents.memory_type, entry.layout) != (_SURFACE_ARRAY, _PITCH_LAYOUT):
+            raise DroneEdgeError("the buffer is not a pitch-linear surface")
+        call("NvBufSurfaceMap", 0, _READ)
+        undo.callback(library.NvBufSurfaceUnMap, surface, 0, 0)
+        call("NvBufSurfaceSyncForCpu", 0)
+        call("NvBufSurfaceMapEglImage")
+        undo.callback(library.NvBufSurfaceUnMapEglImage, surface, 0)
+        resource = checked(driver.cuGraphicsEGLRegisterImage(entry.egl_image, 0))
+        undo.callback(driver.cuGraphicsUnregisterResource, resource)
+        device = checked(driver.cuGraphicsResourceGetMappedEglFrame(resource, 0, 0)).frame.pPitch[0]
+        data = np.frombuffer((c_byte * (entry.pitch * entry.height)).from_address(entry.planes[0]), np.uint8)
+        weakref.finalize(data, _give_back, gpu, undo.pop_all()).atexit = False
+        return ImageBuffer(data, "RGBA", entry.width, entry.height, (0,), (entry.pitch,), device=int(device))
+
+
+def _give_back(gpu: Gpu, undo: ExitStack) -> None:
+    with gpu:
+        undo.close()

@@ -1,0 +1,224 @@
+"""The pipeline of one camera: a frame goes in, and detections, tracks and alerts come out.
+
+`run`, `detect`, `eval`, `harvest` and the Python API all use it.
+"""
+
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from drone_edge.alerts.engine import AlertEngine, TrackAlert
+from drone_edge.camera.recording import read_frames
+from drone_edge.config.detection import AlertOptions, parse_options
+from drone_edge.core.detections import Detection, Detections
+from drone_edge.core.errors import InputError
+from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.zones import Zoning
+from drone_edge.images import ImageLike, to_buffer
+from drone_edge.inference.backend import CanvasOutput, Heads
+from drone_edge.inference.detector import Detector
+from drone_edge.inference.job import InferenceJob
+from drone_edge.inference.worker_pool import can_share_frames, detect_in_parallel
+from drone_edge.model.file import Model
+from drone_edge.tracking.track import Track
+from drone_edge.tracking.tracker import Tracker, TrackerUpdate
+from drone_edge.verification.policy import Classification, Policy
+from drone_edge.verification.verifier import Verifier
+
+Polygon = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class FrameResult:
+    """What the pipeline made of one frame."""
+
+    frame: Frame
+    detections: Detections  # each object once, labelled as its track is classified, and without clutter
+    tracks: list[Detection]  # the confirmed tracks that the frame shows, without clutter
+    alerts: list[TrackAlert]  # raised by this frame
+    open_alerts: list[TrackAlert]  # each alert that has not ended, as its drone was last seen
+    raw_detections: Detections  # the detector's own, outside the masks
+
+
+class Pipeline:
+    """Detects, tracks and verifies the objects in one video, and raises alerts for the drones among them.
+
+    `model` is the path of a model file or of a YOLO's ONNX file; the default is the starter model.
+    The options are those of `drone-edge run`. One thread at a time may use a pipeline.
+    """
+
+    _latest: Timestamp | None  # of the last frame that was processed
+
+    def __init__(
+        self,
+        model: Model | str | os.PathLike[str] | None = None,
+        *,
+        scan: str | None = None,
+        sweep: float | None = None,
+        min_score: float | None = None,
+        device: str | None = None,
+        state_dir: str | os.PathLike[str] | None = None,
+        alert_on: str | Sequence[str] | None = None,
+        sensitivity: str | None = None,
+        zones: Mapping[str, Polygon] | None = None,
+        masks: Sequence[Polygon] | None = None,
+        camera: str = "cam0",
+        require_drone_class: bool = True,
+    ) -> None:
+        options = parse_options(AlertOptions, alert_on=alert_on, sensitivity=sensitivity)
+        self.camera = camera
+        self._zoning = parse_options(Zoning, zones=zones, masks=masks)
+        self.detector = Detector(
+            model, scan=scan, sweep=sweep, min_score=min_score, device=device, state_dir=state_dir, zoning=self._zoning
+        )
+        self.policy = Policy.for_model(self.detector.model.spec, options.alert_on, options.sensitivity)
+        if require_drone_class:
+            self.policy.require_drone_class()
+        self._start_tracking()
+
+    def __enter__(self) -> "Pipeline":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def process(self, image: ImageLike, time_s: float | None = None) -> FrameResult:
+        """Process the next image of a video. `time_s` is its time in seconds, from any start; the default is now."""
+        captured = Timestamp.now() if time_s is None else Timestamp(float(time_s), time.time())
+        if not math.isfinite(captured.monotonic_s):
+            raise InputError(f"time_s is a number of seconds, not {time_s}")
+        if self._latest and captured.monotonic_s <= self._latest.monotonic_s:
+            raise InputError(
+                f"time_s must rise with each frame, but {captured.monotonic_s} follows {self._latest.monotonic_s}; "
+                "call reset() before another video"
+            )
+        return self.process_frame(Frame(to_buffer(image), self._frames, captured))
+
+    def process_file(self, path: str | os.PathLike[str]) -> Iterator[FrameResult]:
+        """Process every frame of a video or image file, as a new video. The last result ends the open alerts.
+
+        If the file is damaged, the results up to the damage still come, and then `InputError` is raised.
+        """
+        self.reset()
+        previous = None  # held back until it is known whether it is the last
+        fault = None
+        try:
+            for result in self._process_frames(read_frames(path, self.detector.upload)):
+                if previous:
+                    yield previous
+                previous = result
+        except InputError as error:
+            fault = error
+        if previous:
+            yield replace(previous, alerts=previous.alerts + self.reset(), open_alerts=[])
+        if fault:
+            raise fault
+
+    def process_frame(self, frame: Frame, heads: list[Heads] | None = None) -> FrameResult:
+        """Run all three steps on a frame. If `heads` is given, the model's raw outputs are added to it."""
+        job = self.plan(frame)
+        return self.finish(frame, job, job.run(heads))
+
+    def plan(self, frame: Frame) -> InferenceJob:
+        """Step 1: choose what the model will see. Step 2 is to run the job, alone or with those of other cameras."""
+        return self.detector.prepare(frame, self.tracker.tracks)
+
+    def finish(self, frame: Frame, job: InferenceJob, outputs: Sequence[CanvasOutput]) -> FrameResult:
+        """Step 3: turn the outputs of a frame's job into detections, tracks and alerts."""
+        return self.update(frame, self.detector.collect(job, outputs))
+
+    def update(self, frame: Frame, detections: Detections) -> FrameResult:
+        """Track a frame's detections, classify the tracks, and raise alerts."""
+        with self.detector.stopwatch("tracking and rules"):
+            detections = self._zoning.drop_masked(detections, frame.image.size)
+            tracked = self.tracker.update(detections, frame.captured.monotonic_s)
+            self._verifier.forget(tracked.ended)
+            visible = self._verifier.classify([track for track in self.tracker.tracks if track.is_visible], frame)
+            alerts = self._alert_engine.update(visible, tracked.ended, frame)
+            self._frames += 1
+            self._latest = frame.captured
+            return self._result(frame, detections, tracked, visible, alerts)
+
+    def reset(self) -> list[TrackAlert]:
+        """Forget the tracks, as before another video, and return the `end` of each alert that was open."""
+        ends = [alert.ended(self._latest or alert.captured) for alert in self._alert_engine.open_alerts]
+        self._start_tracking()
+        return ends
+
+    def adopt_model(self, other: "Pipeline") -> list[TrackAlert]:
+        """Go on with another pipeline's model. The tracks stay, unless the policy differs: then this is a `reset`."""
+        self.detector.close()
+        self.detector = other.detector
+        if other.policy == self.policy:
+            return []
+        self.policy = other.policy
+        return self.reset()
+
+    def close(self) -> None:
+        """Free the model's memory."""
+        self.detector.close()
+
+    def _start_tracking(self) -> None:
+        self.tracker = Tracker()
+        self._verifier = Verifier(self.policy)
+        self._alert_engine = AlertEngine(self.camera, self.policy, self._zoning, self.tracker)
+        self._frames = 0
+        self._latest = None
+
+    def _process_frames(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
+        frames = iter(frames)
+        for frame in frames:
+            yield self.process_frame(frame)
+            if can_share_frames(self.detector):
+                for later, detections in detect_in_parallel(frames, self.detector):
+                    yield self.update(later, detections)
+
+    def _result(
+        self,
+        frame: Frame,
+        detections: Detections,
+        tracked: TrackerUpdate,
+        visible: Mapping[Track, Classification],
+        alerts: list[TrackAlert],
+    ) -> FrameResult:
+        labels = self.policy.labels
+        visible = {track: self._as_alerted(track, classification) for track, classification in visible.items()}
+        tracks = [
+            Detection(labels[classification.class_id], classification.confidence, track.box, track.id)
+            for track, classification in visible.items()
+            if classification.class_id is not None
+        ]
+        ids_by_row = {row: track.id for row, track in tracked.tracks_by_row.items()}
+        raw = replace(detections, labels=labels, track_ids=tuple(map(ids_by_row.get, range(len(detections)))))
+        # A first frame may be a still image, whose tracks will never be classified.
+        reported = raw if self._frames == 1 else self._relabel(raw, tracked, visible)
+        return FrameResult(frame, reported, tracks, alerts, self._alert_engine.open_alerts, raw)
+
+    def _as_alerted(self, track: Track, classification: Classification) -> Classification:
+        """Label a track as a drone for as long as its alert is open."""
+        if self._alert_engine.is_open(track) and classification.class_id not in self.policy.drone_classes:
+            class_id = self.policy.alert_class(track)
+            return classification._replace(class_id=class_id, confidence=classification.drone_confidence)
+        return classification
+
+    def _relabel(self, raw: Detections, tracked: TrackerUpdate, visible: Mapping[Track, Classification]) -> Detections:
+        """Give each detection its track's class, and drop duplicates, clutter and unverified weak drones."""
+        overruled = {
+            row: visible[track]
+            for row, track in tracked.tracks_by_row.items()
+            if track in visible and visible[track].overrules_detector
+        }
+        kept = []
+        for row, (*box, score, class_id) in enumerate(raw.rows.tolist()):
+            if classification := overruled.get(row):
+                if classification.class_id is not None:
+                    kept.append(([*box, classification.confidence, classification.class_id], raw.track_ids[row]))
+            elif row not in tracked.duplicate_rows and not self.policy.needs_verifying(score, int(class_id)):
+                kept.append(([*box, score, class_id], raw.track_ids[row]))
+        kept.sort(key=lambda pair: -pair[0][4])
+        rows = np.array([values for values, _ in kept], np.float32).reshape(-1, 6)
+        return replace(raw, rows=rows, track_ids=tuple(track_id for _, track_id in kept))

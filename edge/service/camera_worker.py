@@ -1,0 +1,112 @@
+"""One camera's frame loop: take the newest frame, run the pipeline, and report the result."""
+
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from drone_edge.alerts.events import EventBuilder
+from drone_edge.camera.live import Camera
+from drone_edge.camera.sight import SightCheck
+from drone_edge.core.frame import Frame
+from drone_edge.core.heartbeat import Heartbeat
+from drone_edge.pipeline import FrameResult, Pipeline
+from drone_edge.service.camera_health import CameraMonitor
+from drone_edge.service.metrics import Timing
+from drone_edge.service.reporter import CameraReporter
+
+HUNG_S = 20.0  # or five times as long as the last frame took, on a slow processor
+SET_UP_S = 300.0  # for the first frame of a size, besides the building of an engine
+REOPEN_FROZEN_S = 60.0
+_IDLE_S = 0.5
+
+
+class CameraModel(NamedTuple):
+    """A model, set up for one camera."""
+
+    pipeline: Pipeline
+    events: EventBuilder
+
+
+class CameraWorker:
+    """Runs one camera's pipeline on the thread that calls `run`. No other thread touches the pipeline."""
+
+    def __init__(
+        self, camera: Camera, model: CameraModel, reporter: CameraReporter, on_timing: Callable[[Timing], None]
+    ) -> None:
+        self.camera = camera
+        self.reporter = reporter
+        self.monitor = CameraMonitor(camera)
+        self._pipeline = model.pipeline
+        self._on_timing = on_timing
+        self._sight_check = SightCheck(is_encoded=camera.source.kind in ("rtsp", "file"))
+        self._heartbeat = Heartbeat(HUNG_S)
+        self._awaiting_engine = model.pipeline.detector.awaiting_engine
+        self._next_models: queue.Queue[tuple[CameraModel, threading.Event]] = queue.Queue(1)
+        self._set_up_size: tuple[int, int] | None = None
+        self._inference_s = 0.0
+        self._reopened_s = -math.inf
+        camera.importer.upload = model.pipeline.detector.upload
+
+    def run(self) -> None:
+        """Process frames until the camera is finished or the reporter is closed."""
+        while not (self.camera.is_finished or self.reporter.is_closed):
+            self._heartbeat.beat(HUNG_S)
+            if not self._next_models.empty():
+                self._swap_model(*self._next_models.get())
+            if frame := self.camera.take(_IDLE_S):
+                self._process(frame)
+            elif self.monitor.sight == "no frames":  # a shorter wait may be the camera's own pace
+                self._pipeline.reset()
+                self.reporter.end_open_alerts()
+        self.reporter.close()
+        self._pipeline.close()
+
+    def request_model(self, model: CameraModel) -> threading.Event:
+        """Ask the worker to change its model between two frames. The returned event is set once it has."""
+        swapped = threading.Event()
+        self._next_models.put((model, swapped))
+        return swapped
+
+    def is_hung(self, waited_s: float) -> bool:
+        """Return whether the loop has stopped. Waiting for an engine does not count: the builder has its own limit."""
+        return self._heartbeat.is_overdue(0 if self._awaiting_engine.is_set() else waited_s)
+
+    def _swap_model(self, model: CameraModel, swapped: threading.Event) -> None:
+        detector = model.pipeline.detector
+        self.camera.importer.upload = detector.upload
+        self._awaiting_engine = detector.awaiting_engine
+        self._set_up_size = None
+        if self._pipeline.adopt_model(model.pipeline):
+            self.reporter.end_open_alerts()
+        self.reporter.change_builder(model.events)
+        swapped.set()
+
+    def _process(self, frame: Frame) -> None:
+        is_setting_up = frame.image.size != self._set_up_size
+        self._heartbeat.beat(SET_UP_S if is_setting_up else min(max(HUNG_S, 5 * self._inference_s), SET_UP_S))
+        self.monitor.note_start(frame, is_setting_up)
+        started_s = time.monotonic()
+        result = self._pipeline.process_frame(frame)
+        busy_s = time.monotonic() - started_s
+        self.reporter.report(result)
+        self._set_up_size = frame.image.size
+
+        stages = self._pipeline.detector.stopwatch.lap()
+        self._inference_s = busy_s - stages["tracking and rules"]
+        captured_s = frame.captured.monotonic_s
+        latency_s = time.monotonic() - captured_s
+        for stage, seconds in (stages | {"inference": self._inference_s, "frame": latency_s}).items():
+            self._on_timing(Timing(stage, self.camera.name, captured_s, seconds))
+        self._check_sight(result)
+        self.monitor.note_result(result, self._pipeline.detector, self._sight_check.sight, self._inference_s, latency_s)
+
+    def _check_sight(self, result: FrameResult) -> None:
+        check = self._sight_check
+        check.update(result.frame, is_tracking=bool(result.tracks))
+        time_s = result.frame.captured.monotonic_s
+        if check.sight == "frozen" and min(check.unchanged_s, time_s - self._reopened_s) > REOPEN_FROZEN_S:
+            self._reopened_s = time_s
+            self.camera.reopen()

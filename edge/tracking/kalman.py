@@ -1,0 +1,39 @@
+"""The Kalman filter that predicts where a tracked object will be."""
+
+from dataclasses import dataclass
+
+INITIAL_SPEED_PX_S = 400.0  # raising it links faster objects, and more chance detections
+PROCESS_NOISE_PX2_S3 = 4000.0  # raising it follows sharper turns, and widens the search after a miss
+
+
+@dataclass
+class KalmanFilter:
+    """A constant-velocity Kalman filter. Points are complex numbers, x + iy, in pixels.
+
+    Both axes have the same noise, so one set of variances serves for both.
+    """
+
+    position: complex
+    position_variance: float
+    velocity: complex = 0j
+    covariance: float = 0.0
+    velocity_variance: float = INITIAL_SPEED_PX_S**2
+
+    def predict(self, seconds: float) -> None:
+        """Move the state forward in time."""
+        # A fast object is a near one, whose turns also cover more pixels.
+        noise = (PROCESS_NOISE_PX2_S3 + 4 * abs(self.velocity) ** 2) * seconds
+        self.position += self.velocity * seconds
+        self.position_variance += seconds * (2 * self.covariance + seconds * (self.velocity_variance + noise / 3))
+        self.covariance += seconds * (self.velocity_variance + noise / 2)
+        self.velocity_variance += noise
+
+    def update(self, measurement: complex, variance: float) -> None:
+        """Correct the state with a measured position."""
+        innovation = measurement - self.position
+        innovation_variance = self.position_variance + variance
+        self.position += innovation * self.position_variance / innovation_variance
+        self.velocity += innovation * self.covariance / innovation_variance
+        self.velocity_variance -= self.covariance**2 / innovation_variance
+        self.position_variance *= variance / innovation_variance
+        self.covariance *= variance / innovation_variance

@@ -1,0 +1,1 @@
+"""Decide what each track is: a drone, a bird, an aircraft or clutter."""

@@ -1,0 +1,101 @@
+"""Sample each track's crop and position ten times a second, whatever the camera's frame rate."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from drone_edge.core.detections import Box
+from drone_edge.core.image import ImageBuffer
+from drone_edge.tracking.ego_motion import EgoMotion
+from drone_edge.verification.crops import Blob, crop, find_blob, has_colour, view_px
+
+SAMPLE_EVERY_S = 0.09
+CROPS = 4  # how many of a track's latest crops the verifier is shown
+PATH_SAMPLES = 64  # and how many of its latest waypoints
+_DAY_LEVEL = 80  # a thermal image in false colour has a dark sky
+
+
+class TrackSample(NamedTuple):
+    """What one frame shows of one track."""
+
+    crop: np.ndarray
+    blob: Blob
+    is_daylit: bool
+    # The time, x and y against the background, the count of steps with unknown ego-motion, and the span.
+    waypoint: np.ndarray
+
+
+class CropSampler:
+    """Takes samples of one camera's tracks, and follows the camera's own motion between them."""
+
+    def __init__(self) -> None:
+        self._ego_motion = EgoMotion()
+        self._sampled_s = -math.inf
+        self._background_shift = 0j
+        self._unknown_shifts = 0
+
+    def is_due(self, time_s: float) -> bool:
+        return time_s - self._sampled_s >= SAMPLE_EVERY_S
+
+    def sample(self, boxes: Sequence[Box], image: ImageBuffer, time_s: float) -> list[TrackSample]:
+        """Return a sample for each box."""
+        self._sampled_s = time_s
+        shift = self._ego_motion.shift(image)
+        self._background_shift += shift or 0
+        self._unknown_shifts += shift is None
+        levels = image.brightness()
+        is_coloured = has_colour(image)
+        samples = []
+        for box in boxes:
+            blob = find_blob(levels, complex(box[0] + box[2], box[1] + box[3]) / 2, view_px(box))
+            position = blob.centre - self._background_shift
+            waypoint = np.array([time_s, position.real, position.imag, self._unknown_shifts, blob.span_px])
+            pixels = crop(levels, blob.centre, view_px(box))
+            samples.append(TrackSample(pixels, blob, is_coloured and pixels.mean() > _DAY_LEVEL, waypoint))
+        return samples
+
+
+class TrackHistory:
+    """One track's latest samples. While there are too few, the first is repeated."""
+
+    def __init__(self, first: TrackSample) -> None:
+        self.count = 1
+        self._samples = deque([first] * CROPS, CROPS)
+        self._path = np.tile(first.waypoint, (PATH_SAMPLES, 1))
+        self._centres = np.full(PATH_SAMPLES, first.blob.centre)
+
+    def add(self, sample: TrackSample) -> None:
+        self.count += 1
+        self._samples.append(sample)
+        for array, newest in ((self._path, sample.waypoint), (self._centres, sample.blob.centre)):
+            array[:-1] = array[1:]
+            array[-1] = newest
+
+    @property
+    def inputs(self) -> tuple[np.ndarray, bool, np.ndarray]:
+        """The verifier's inputs: the crops, whether they were taken by daylight, and the path."""
+        crops = np.array([sample.crop for sample in self._samples])
+        return crops, self._samples[-1].is_daylit, relative(self._path)
+
+    @property
+    def sampled_s(self) -> float:
+        """The time of the latest sample."""
+        return float(self._path[-1, 0])
+
+    @property
+    def span_px(self) -> float:
+        return sum(sample.blob.span_px for sample in self._samples) / CROPS
+
+    @property
+    def is_static(self) -> bool:
+        """Whether the object stays in one place: in the scene, as a mast does, or in the image, as an overlay does."""
+        paths = np.array([self._centres, self._path[:, 1:3] @ (1, 1j)])[:, -self.count :]
+        return bool(paths.std(axis=1).min() < 0.3 + 0.1 * self.span_px)
+
+
+def relative(path: np.ndarray) -> np.ndarray:
+    """Measure all but the span from the last waypoint, so that FP32 can hold a path after months of running."""
+    return (path - path[..., -1:, :] * (np.arange(path.shape[-1]) < 4)).astype(np.float32)

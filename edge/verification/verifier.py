@@ -1,0 +1,111 @@
+"""Classify each track with a second network, which sees how the object looks and how it flies."""
+
+import heapq
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import onnxruntime
+
+from drone_edge.core.frame import Frame
+from drone_edge.inference.cpu.backend import open_session
+from drone_edge.model.file import STARTER
+from drone_edge.tracking.track import Track
+from drone_edge.verification.logits import ClassLogits
+from drone_edge.verification.policy import Classification, Policy
+from drone_edge.verification.sampler import CropSampler, TrackHistory
+
+VERIFIER = STARTER.with_name("verifier.onnx")
+INPUTS = ("crops", "daylight", "path")
+MAX_SAMPLED_TRACKS = 8  # in one frame; further tracks take turns
+SAMPLES_PER_TURN = 8
+DRONE_PRIORITY_S = 3.0  # how far ahead in the queue a sure drone goes
+MIN_CONTRAST = 1.0  # in grey levels; a box with less in it tells nothing
+CLUTTER_SAMPLES = 40  # after this many, clutter that has never moved is taken as settled
+CLUTTER_REVISIT_S = 0.5  # how often the focus scan then spends a crop on it
+
+
+@cache
+def _session() -> onnxruntime.InferenceSession:
+    return open_session(VERIFIER.read_bytes(), threads=1)
+
+
+@dataclass(order=True)
+class _Turn:
+    queued_s: float
+    samples_left: int
+
+
+class Verifier:
+    """Classifies one camera's tracks, at a cost that does not grow with their number."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._session = _session()
+        self._sampler = CropSampler()
+        self._logits: dict[Track, ClassLogits] = {}
+        self._turns: dict[Track, _Turn] = {}
+
+    def classify(self, tracks: Sequence[Track], frame: Frame) -> dict[Track, Classification]:
+        """Classify the tracks that a frame shows, and set when each next needs a crop of the focus scan."""
+        time_s = frame.captured.monotonic_s
+        if tracks and self._policy.is_verifiable and self._sampler.is_due(time_s):
+            self._run_network(self._sample(self._take_turns(tracks, time_s), frame), time_s)
+        classifications = {track: self._classify(track) for track in tracks}
+        for track, classification in classifications.items():
+            track.crop_due_s = self._crop_due_s(track, classification)
+        return classifications
+
+    def forget(self, tracks: Iterable[Track]) -> None:
+        """Drop what is kept for tracks that have ended."""
+        for track in tracks:
+            self._logits.pop(track, None)
+            self._turns.pop(track, None)
+
+    def _classify(self, track: Track) -> Classification:
+        return self._policy.classify(track, self._logits.get(track))
+
+    def _crop_due_s(self, track: Track, classification: Classification) -> float:
+        """Settled clutter can wait. If it starts to move, the scan's motion detector gives it a crop."""
+        logits = self._logits.get(track)
+        is_clutter = classification.class_id is None and not classification.may_stay_open
+        if logits and is_clutter and logits.is_static and logits.history.count >= CLUTTER_SAMPLES:
+            return logits.history.sampled_s + CLUTTER_REVISIT_S
+        return -math.inf
+
+    def _take_turns(self, tracks: Sequence[Track], time_s: float) -> list[Track]:
+        """Choose the tracks to sample: those that have waited longest, with likely drones moved ahead."""
+        for track in tracks:
+            if track not in self._turns or not self._turns[track].samples_left:
+                queued_s = time_s - DRONE_PRIORITY_S * self._classify(track).drone_confidence
+                self._turns[track] = _Turn(queued_s, SAMPLES_PER_TURN)
+        chosen = heapq.nsmallest(MAX_SAMPLED_TRACKS, tracks, key=self._turns.__getitem__)
+        for track in chosen:
+            self._turns[track].samples_left -= 1
+        return chosen
+
+    def _sample(self, tracks: Sequence[Track], frame: Frame) -> list[ClassLogits]:
+        """Add a sample to each track's history, and return the logits that the network should update."""
+        samples = self._sampler.sample([track.box for track in tracks], frame.image, frame.captured.monotonic_s)
+        due = []
+        for track, sample in zip(tracks, samples, strict=True):
+            if sample.blob.contrast < MIN_CONTRAST:
+                continue
+            if logits := self._logits.get(track):
+                logits.history.add(sample)
+            else:
+                logits = self._logits[track] = ClassLogits(TrackHistory(sample))
+            # Each input shares most of its crops with the last, so after the first second every other one is enough.
+            if logits.history.count <= 10 or (logits.history.count + track.number) % 2:
+                due.append(logits)
+        return due
+
+    def _run_network(self, due: Sequence[ClassLogits], time_s: float) -> None:
+        if not due:
+            return
+        columns = zip(*(logits.history.inputs for logits in due), strict=True)
+        inputs = {name: np.array(column, np.float32) for name, column in zip(INPUTS, columns, strict=True)}
+        for logits, outputs in zip(due, self._session.run(None, inputs)[0], strict=True):
+            logits.add(outputs, time_s)

@@ -1,0 +1,118 @@
+"""The shipped models on generated scenes. That shows the parts working together, and is no measure of accuracy."""
+
+import math
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from drone_edge.core.detections import Detections
+from drone_edge.core.options import Sensitivity
+from drone_edge.model.file import STARTER
+from drone_edge.pipeline import Pipeline
+from drone_edge.synthetic import shapes
+from drone_edge.verification import verifier
+from tests.support.models import bright_box_model
+from tests.support.scenes import SIZE, SKY, bird, crossing, drone, film
+
+
+def by_starter(frames, alert_on=()):
+    with Pipeline(device="cpu", alert_on=alert_on) as pipeline:
+        return [pipeline.process_frame(frame) for frame in frames]
+
+
+def by_own_detector(frames, score, half_px=10, pipeline=None):
+    """A user's detector, whose only class is the drone, gives this score to the object on every frame."""
+    pipeline = pipeline or Pipeline(bright_box_model())
+    for frame in frames:
+        x, y = crossing(frame.captured.monotonic_s)
+        row = x - half_px, y - half_px, x + half_px, y + half_px, score, 0
+        yield pipeline.update(frame, Detections(np.array([row], np.float32)))
+
+
+def raised(results):
+    return [alert for result in results for alert in result.alerts if alert.kind != "update"]
+
+
+def test_the_shipped_models_are_under_4_mb_together():
+    assert STARTER.stat().st_size + verifier.VERIFIER.stat().st_size < 4_000_000
+
+
+@pytest.mark.parametrize(("fps", "side"), [(30, 26), (10, 26), (30, 14), (5, 70)])
+def test_a_clear_drone_alerts_once_and_soon(fps, side):
+    (alert,) = raised(by_starter(film(drone, 3, fps=fps, side=side)))
+    assert (alert.kind, alert.label) == ("new", "drone")
+    assert alert.captured.monotonic_s <= 1
+    assert math.dist(np.reshape(alert.box, (2, 2)).mean(axis=0), crossing(alert.captured.monotonic_s)) < side / 2
+
+
+def test_a_bird_is_named_and_alerts_only_those_who_ask():
+    results = by_starter(film(bird, 3))
+    assert (raised(results), results[-1].detections.classes.tolist()) == ([], [1])
+    assert [alert.label for alert in raised(by_starter(film(bird, 3), ["bird"]))] == ["bird"]
+
+
+@pytest.mark.parametrize("arrives_s", [0, 2])
+def test_a_drone_that_hovers_for_a_minute_is_one_alert(arrives_s):
+    frames = film(drone, 60, fps=5, place=lambda time_s: crossing(min(time_s, arrives_s)))
+    results = by_starter(frames)
+    assert [alert.kind for alert in raised(results)] == ["new"]
+    assert results[-1].detections.rows[:, 4:].tolist() == [[pytest.approx(1, abs=0.15), 0]]
+
+
+def test_an_alert_ends_when_its_track_proves_to_be_a_bird():
+    frames = film(lambda time_s: (drone if time_s < 1.5 else bird)(time_s), 8, fps=10)
+    assert [alert.kind for alert in raised(by_starter(frames))] == ["new", "end"]
+
+
+def test_text_masts_lamps_and_dead_pixels_raise_nothing():
+    scene = SKY.copy()
+    pen = ImageDraw.Draw(scene)
+    pen.text((8, 6), "CAM 3 + 2031-04-05 12:00 x H", "white", font_size=13)
+    for line in ((60, 224, 60, 80), (48, 84, 72, 84), (250, 20, 250, 70), (235, 70, 265, 70)):
+        pen.line(line, "#333", 3)
+    pen.pieslice((150, 60, 180, 84), 180, 360, "#222")
+    for x, y, colour in ((110, 120, "white"), (200, 130, "black"), (290, 140, "white")):
+        pen.rectangle((x, y, x + (x > 150), y + (x > 150)), colour)
+    assert raised(by_starter(film(None, 10, fps=10, scene=scene))) == []
+
+
+@pytest.mark.parametrize("half_px", [9, 25], ids=["tight", "loose"])
+def test_behind_a_users_detector_a_doubtful_bird_is_vetoed_and_a_drone_is_not(half_px):
+    birds = list(by_own_detector(film(bird, 3), 0.6, half_px))
+    assert (raised(birds), len(birds[0].detections), len(birds[-1].detections)) == ([], 1, 0)
+    (alert,) = raised(by_own_detector(film(drone, 3), 0.4, half_px))
+    assert alert.confidence == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(("score", "side"), [(0.9, 26), (0.7, 150)], ids=["clear", "large"])
+def test_a_users_detector_has_the_last_word_on_an_unfamiliar_drone(score, side):
+    wing = shapes.draw(shapes.airplane(np.random.default_rng(0)), shapes.View(0.6, 0.6))
+    (alert,) = raised(by_own_detector(film(lambda _: wing, 1, side=side), score, 0.4 * side))
+    assert alert.captured.monotonic_s < 0.5
+
+
+def test_a_class_that_the_verifier_does_not_know_is_left_to_the_detector():
+    pipeline = Pipeline(bright_box_model(labels=("kite", "drone")), alert_on="kite")
+    assert [alert.label for alert in raised(by_own_detector(film(bird, 2), 0.5, pipeline=pipeline))] == ["kite"]
+
+
+def test_a_higher_sensitivity_alerts_sooner():
+    times_s = []
+    for sensitivity in Sensitivity:
+        alerts = raised(by_own_detector(film(drone, 4, side=8), 0.5, pipeline=Pipeline(sensitivity=sensitivity)))
+        times_s.append(alerts[0].captured.monotonic_s if alerts else math.inf)
+    assert times_s[0] >= times_s[1] >= times_s[2] < times_s[0]
+
+
+def test_a_crowd_costs_a_bounded_number_of_samples_and_every_track_has_its_turn(monkeypatch):
+    batches, sample = [], verifier.CropSampler.sample
+    monkeypatch.setattr(verifier.CropSampler, "sample", lambda *given: batches.append(given[1]) or sample(*given))
+    corners = 20 * np.indices((10, 6)).reshape(2, -1).T + 9
+    rows = np.column_stack([corners, corners + 8, np.linspace(0.8, 0.3, 60), np.zeros(60)]).astype(np.float32)
+    texture = Image.fromarray(np.random.default_rng(0).integers(200, size=(*SIZE[::-1], 3), dtype=np.uint8))
+    pipeline = Pipeline(bright_box_model())
+    for frame in film(None, 9, fps=10, scene=texture):
+        pipeline.update(frame, Detections(rows))
+    assert max(map(len, batches)) == verifier.MAX_SAMPLED_TRACKS
+    assert len({box for batch in batches for box in batch}) == 60
