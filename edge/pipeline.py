@@ -139,6 +139,8 @@ class Pipeline:
             self._verifier.forget(tracked.ended)
             visible = self._verifier.classify([track for track in self.tracker.tracks if track.is_visible], frame)
             alerts = self._alert_engine.update(visible, tracked.ended, frame)
+            visible = {track: self._as_alerted(track, classification) for track, classification in visible.items()}
+            self._schedule_crops(visible)
             self._frames += 1
             self._latest = frame.captured
             return self._result(frame, detections, tracked, visible, alerts)
@@ -186,7 +188,6 @@ class Pipeline:
         alerts: list[TrackAlert],
     ) -> FrameResult:
         labels = self.policy.labels
-        visible = {track: self._as_alerted(track, classification) for track, classification in visible.items()}
         tracks = [
             Detection(labels[classification.class_id], classification.confidence, track.box, track.id)
             for track, classification in visible.items()
@@ -204,6 +205,11 @@ class Pipeline:
             class_id = self.policy.alert_class(track)
             return classification._replace(class_id=class_id, confidence=classification.drone_confidence)
         return classification
+
+    def _schedule_crops(self, visible: Mapping[Track, Classification]) -> None:
+        """Spend few crops on settled clutter. If it starts to move, the scan's motion detector finds it."""
+        for track, classification in visible.items():
+            track.crop_due_s = self._verifier.next_visit_s(track) if classification.class_id is None else -math.inf
 
     def _relabel(self, raw: Detections, tracked: TrackerUpdate, visible: Mapping[Track, Classification]) -> Detections:
         """Give each detection its track's class, and drop duplicates, clutter and unverified weak drones."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from drone_edge.core.detections import centres, side_px
-from drone_edge.tracking.track import CONFIRM_HITS, Track
+from drone_edge.tracking.track import Track
 
 GATE_SIGMAS = 4.0
+FAINT_GATE_SIDES = 0.5  # how near a faint box must be to a track that has had a clear one, in that track's sides
 _CANDIDATES = 8  # how many of its nearest boxes a track may choose from
 
 
@@ -32,6 +33,9 @@ def associate(tracks: Sequence[Track], boxes: np.ndarray, is_faint: np.ndarray, 
     sides = np.array([side_px(track.box) for track in tracks])[:, None]
     distances = np.abs(centres(boxes) @ (1, 1j) - predicted)
     is_in_gate = distances <= np.minimum(GATE_SIGMAS * np.sqrt(variances), jump_px + sides)
+    # The wide gate of a lost track would lead it off after faint clutter.
+    is_faint_only = np.array([not track.detected.hits for track in tracks])[:, None]
+    is_in_gate &= ~is_faint | is_faint_only | (distances <= FAINT_GATE_SIDES * sides)
     if len(boxes) > _CANDIDATES:  # in a dense swarm, every box is inside a new track's gate
         nearest = distances.argpartition(_CANDIDATES, axis=1)
         np.put_along_axis(is_in_gate, nearest[:, _CANDIDATES:], False, axis=1)
@@ -39,7 +43,7 @@ def associate(tracks: Sequence[Track], boxes: np.ndarray, is_faint: np.ndarray, 
     track_indices, box_indices = np.nonzero(is_in_gate)
     costs = (distances**2 / (2 * variances) + np.log(variances))[track_indices, box_indices]
     # Tentative tracks choose last, so that a second track on a known object cannot take its detections.
-    is_tentative = np.array([track.matched.hits < CONFIRM_HITS for track in tracks])
+    is_tentative = np.array([not track.is_confirmed for track in tracks])
     order = np.lexsort([costs, is_tentative[track_indices], is_faint[box_indices]])
     matches: dict[int, Track] = {}
     taken = set()

@@ -49,14 +49,18 @@ class Verifier:
         self._turns: dict[Track, _Turn] = {}
 
     def classify(self, tracks: Sequence[Track], frame: Frame) -> dict[Track, Classification]:
-        """Classify the tracks that a frame shows, and set when each next needs a crop of the focus scan."""
+        """Classify the tracks that a frame shows."""
         time_s = frame.captured.monotonic_s
         if tracks and self._policy.is_verifiable and self._sampler.is_due(time_s):
             self._run_network(self._sample(self._take_turns(tracks, time_s), frame), time_s)
-        classifications = {track: self._classify(track) for track in tracks}
-        for track, classification in classifications.items():
-            track.crop_due_s = self._crop_due_s(track, classification)
-        return classifications
+        return {track: self._classify(track) for track in tracks}
+
+    def next_visit_s(self, track: Track) -> float:
+        """Return when a track that is clutter next needs to be seen. It can wait once it has settled in one place."""
+        logits = self._logits.get(track)
+        if logits and logits.is_static and logits.history.count >= CLUTTER_SAMPLES:
+            return logits.history.sampled_s + CLUTTER_REVISIT_S
+        return -math.inf
 
     def forget(self, tracks: Iterable[Track]) -> None:
         """Drop what is kept for tracks that have ended."""
@@ -66,14 +70,6 @@ class Verifier:
 
     def _classify(self, track: Track) -> Classification:
         return self._policy.classify(track, self._logits.get(track))
-
-    def _crop_due_s(self, track: Track, classification: Classification) -> float:
-        """Settled clutter can wait. If it starts to move, the scan's motion detector gives it a crop."""
-        logits = self._logits.get(track)
-        is_clutter = classification.class_id is None and not classification.may_stay_open
-        if logits and is_clutter and logits.is_static and logits.history.count >= CLUTTER_SAMPLES:
-            return logits.history.sampled_s + CLUTTER_REVISIT_S
-        return -math.inf
 
     def _take_turns(self, tracks: Sequence[Track], time_s: float) -> list[Track]:
         """Choose the tracks to sample: those that have waited longest, with likely drones moved ahead."""

@@ -84,7 +84,16 @@ def test_a_corrupt_outbox_is_set_aside(tmp_path):
     assert "was corrupt" in storage.causes()[0]
 
 
-@pytest.mark.parametrize("damage", ["DROP TABLE messages", "DELETE FROM state", "UPDATE open_alerts SET payload = 7"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DROP TABLE messages",
+        "ALTER TABLE messages DROP boot",
+        "PRAGMA user_version = 0",
+        "DELETE FROM state",
+        "UPDATE open_alerts SET payload = 7",
+    ],
+)
 def test_no_damage_keeps_the_service_from_starting(tmp_path, damage):
     with closing(Storage(tmp_path)) as storage:
         storage.use(add)
@@ -92,6 +101,15 @@ def test_no_damage_keeps_the_service_from_starting(tmp_path, damage):
         database.execute(damage)
     with closing(Storage(tmp_path)) as storage:
         assert (storage.use(add)[1].data.track_id, storage.fault) == ("t-1", None)
+
+
+def test_a_damaged_header_is_told_from_a_failing_disk(tmp_path):
+    Storage(tmp_path).close()
+    with (tmp_path / "outbox.sqlite").open("r+b") as file:
+        file.seek(47)
+        file.write(b"\x09")  # a schema format that no SQLite has
+    with closing(Storage(tmp_path)) as storage:
+        assert (storage.fault, len(list(tmp_path.glob("corrupt-*-outbox.sqlite")))) == (None, 1)
 
 
 @given(

@@ -1,14 +1,15 @@
 import signal
 import threading
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from drone_edge.core.frame import Timestamp
+from drone_edge.delivery import inbox, session
 from drone_edge.delivery import publisher as publisher_module
-from drone_edge.delivery import session
 from drone_edge.delivery.outbox import Outbox
-from tests.support.alerts import BUILDER, alert
+from tests.support.alerts import BUILDER, add, alert
 from tests.support.media import wait_until
 from tests.support.relay import Relay
 
@@ -178,3 +179,31 @@ def test_a_slow_disk_holds_up_neither_the_caller_nor_health(broker, running, mon
         assert not stored
         disk.set()
         wait_until(lambda: sequences(listener) == [1, 2] and len(stored) == 2)
+
+
+def test_while_the_disk_hangs_memory_is_bounded_and_updates_are_dropped_first(broker, running, monkeypatch):
+    for name, limit in {"MAX_FOR_OTHER": 5, "MAX_FOR_UPDATE": 10, "MAX_FOR_NEW_OR_END": 20}.items():
+        monkeypatch.setattr(inbox, name, limit)
+    hung, disk, stored = threading.Event(), threading.Event(), []
+    with running(on_stored=stored.append) as (publisher, _):
+        monkeypatch.setattr(Outbox, "sync", lambda _: hung.set() or disk.wait(60))
+        publisher.send_alert(alert(), BUILDER)
+        assert hung.wait(60)
+        for kind in ["update"] * 30 + ["end"] * 5:
+            publisher.send_alert(alert(kind), BUILDER)
+        publisher.send_snapshot("t-1", b"jpeg")
+        disk.set()
+    assert (publisher.raised["end"], publisher.dropped_snapshots) == (5, 1)
+    assert publisher.dropped_alerts == 36 - len(stored) >= 20
+
+
+def test_a_damaged_row_is_sent_as_it_is_and_blocks_nothing(broker, running, tmp_path):
+    with closing(Outbox(tmp_path / "outbox.sqlite")) as outbox, outbox._db:
+        add(outbox, "end")
+        add(outbox, "end")
+        outbox._db.execute("UPDATE messages SET payload = 7 WHERE id = 1")
+    broker.start()
+    listener = broker.listen()
+    with running():
+        wait_until(lambda: len(listener.payloads("alerts")) == 2)
+    assert [event if event == 7 else event["data"]["sequence"] for event in listener.json("alerts")] == [7, 2]

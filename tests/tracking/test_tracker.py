@@ -44,10 +44,18 @@ def faint_dots(points):
 def test_faint_detections_carry_a_track_through_a_turn_and_never_confirm_one():
     tracker = Tracker()
     for n in range(60):
-        turning = (100 + 8 * min(n, 30), 100 + 8 * max(n - 30, 0))
+        turning = (400 + 200 * np.cos(n / 25), 400 + 200 * np.sin(n / 25))
         rows = dots([] if 20 < n < 59 else [turning]).rows
         tracker.update(Detections(rows, faint_rows=dots([turning, (900, 900)]).rows), n / 30)
     assert [(track.number, track.is_visible) for track in tracker.tracks] == [(1, True), (2, False)]
+
+
+def test_a_lost_track_is_not_led_off_by_faint_clutter():
+    tracker = Tracker()
+    for n in range(60):
+        rows = dots([] if 20 < n < 50 else [(100, 100)]).rows
+        tracker.update(Detections(rows, faint_rows=dots([(120 + 4 * (n - 35), 100)] * (n > 35)).rows), n / 30)
+    assert [(track.number, track.box[0] + 3) for track in tracker.tracks if track.is_visible] == [(1, 100)]
 
 
 def test_a_track_that_stays_faint_ends_and_its_object_is_still_followed():

@@ -47,7 +47,9 @@ def test_a_blank_sky_tells_nothing_of_the_cameras_motion(size):
     assert [ego_motion.shift(sky), ego_motion.shift(sky)] == [None, None]
 
 
-@pytest.mark.parametrize(("step_px", "is_static"), [(-4, True), (0, True), (3, False)], ids=["mast", "overlay", "flier"])
+@pytest.mark.parametrize(
+    ("step_px", "is_static"), [(-4, True), (0, True), (3, False)], ids=["mast", "overlay", "flier"]
+)
 def test_a_pan_makes_neither_a_mast_nor_an_overlay_fly(step_px, is_static):
     sampler, samples = CropSampler(), []
     for number in range(10):
