@@ -1,23 +1,24 @@
 // One card for each track, on the live list and in the history.
 
-import { $, arrange, complain, copyOf, dateOf, nowS, post, span, timeOf, write } from "./common.js";
+import { $, syncChildren, showError, cloneTemplate, dateOf, nowS, post, durationText, timeOf, setText } from "./common.js";
 import { isOpen, keyOf, state } from "./state.js";
 
-const POINTS = ["N", "NE", "E", "SE", "S", "SW", "W", "NW"];
-const PICTURE_WAIT_MS = 250; // in a flood, most cards have left the list by then
+const COMPASS_POINTS = ["N", "NE", "E", "SE", "S", "SW", "W", "NW"];
+const SNAPSHOT_DELAY_MS = 250; // in a flood, most cards have left the list by then
 const VERDICTS = { acknowledged: "Acknowledged", false_alarm: "False alarm" };
 
 export function showCards(parent, tracks, { withDates = false } = {}) {
-  arrange(parent, tracks.map((track) => track.id), makeCard).forEach((card, number) => fill(card, tracks[number], withDates));
+  const cards = syncChildren(parent, tracks.map((track) => track.id), makeCard);
+  cards.forEach((card, index) => fill(card, tracks[index], withDates));
 }
 
 function makeCard() {
-  const card = copyOf("#card");
+  const card = cloneTemplate("#card");
   card.addEventListener("click", ({ target, detail: clicks }) => {
     if (clicks > 1) return; // the second half of a double click would land on the next card
     if (target.matches(".actions button")) {
-      post("api/verdict", { tracks: [card.key], verdict: target.value || null }).catch(complain("Not saved"));
-    } else if (target.closest(".picture") && $("img", card).src) {
+      post("api/verdict", { tracks: [card.key], verdict: target.value || null }).catch(showError("Not saved"));
+    } else if (target.closest(".snapshot") && $("img", card).src) {
       $("#viewer img").src = $("img", card).src;
       $("#viewer").showModal();
     }
@@ -28,25 +29,25 @@ function makeCard() {
 function fill(card, track, withDates) {
   const { data } = track, key = keyOf(track), image = $("img", card);
   const phase = isOpen(track) ? "live" : track.is_ended ? "ended" : "silent";
-  const look = ["card", phase, track.is_late && "is-late", data.test && "is-test", track.verdict ?? "waiting"];
-  const className = look.filter(Boolean).join(" ");
+  const classes = ["card", phase, track.is_late && "is-late", data.test && "is-test", track.verdict ?? "waiting"];
+  const className = classes.filter(Boolean).join(" ");
   if (card.className !== className) card.className = className;
   if (track.has_snapshot && image.hidden) {
     image.hidden = false;
-    setTimeout(() => card.isConnected && (image.src = `api/snapshots/${track.id}.jpg`), PICTURE_WAIT_MS);
+    setTimeout(() => card.isConnected && (image.src = `api/snapshots/${track.id}.jpg`), SNAPSHOT_DELAY_MS);
   }
 
   const who = track.judged_by ? ` by ${track.judged_by}` : "", fix = state.fixes.get(key);
   const lines = {
     label: `${data.label} ${Math.round(100 * track.confidence)}%`,
     phase: { live: "In view", ended: "Ended", silent: "No news" }[phase],
-    age: withDates ? dateOf(track.first_s) : `${span(nowS() - track.first_s)} ago`,
+    age: withDates ? dateOf(track.first_s) : `${durationText(nowS() - track.first_s)} ago`,
     where: [`${track.node} · ${data.camera}`, ...data.zones].join(" · "),
     bearing: bearingText(state.bearings.get(key) ?? { ...data, error_deg: data.bearing_error_deg }),
     fix: fix ? fixText("Fix", fix) : track.fix ? fixText("Last fix", track.fix) : "",
     verdict: track.verdict ? `${VERDICTS[track.verdict]}${who} at ${timeOf(track.judged_s)}` : "",
   };
-  for (const [name, text] of Object.entries(lines)) write($(`.${name}`, card), text);
+  for (const [name, text] of Object.entries(lines)) setText($(`.${name}`, card), text);
 }
 
 function bearingText({ azimuth_deg, elevation_deg, error_deg }) {
@@ -54,7 +55,7 @@ function bearingText({ azimuth_deg, elevation_deg, error_deg }) {
   const degrees = ((Math.round(azimuth_deg) % 360) + 360) % 360;
   const error = error_deg ? ` ±${error_deg.toFixed(1)}°` : "";
   const slope = `${Math.abs(elevation_deg).toFixed(0)}° ${elevation_deg < 0 ? "down" : "up"}`;
-  return `Bearing ${String(degrees).padStart(3, "0")}° ${POINTS[Math.round(degrees / 45) % 8]}${error}, ${slope}`;
+  return `Bearing ${String(degrees).padStart(3, "0")}° ${COMPASS_POINTS[Math.round(degrees / 45) % 8]}${error}, ${slope}`;
 }
 
 function fixText(title, fix) {

@@ -1,7 +1,7 @@
 // The search form, its results and its exports.
 
 import { showCards } from "./cards.js";
-import { $, complain, request } from "./common.js";
+import { $, showError, request } from "./common.js";
 
 const PAGE = 50;
 const form = $("#search");
@@ -19,7 +19,7 @@ export async function search(before = []) {
   const terms = query(), number = ++latestSearch, last = before.at(-1);
   $("#csv").href = `api/alerts.csv?${terms}`;
   if (last) Object.entries({ until_s: last.first_s, before_id: last.id }).forEach((term) => terms.set(...term));
-  const page = await request(`api/history?${terms}`).then((response) => response.json(), complain("No search"));
+  const page = await request(`api/history?${terms}`).then((response) => response.json(), showError("No search"));
   if (!page || number !== latestSearch) return;
   found = [...before, ...page];
   $("#older").hidden = page.length < PAGE;
@@ -46,4 +46,4 @@ form.addEventListener("input", () => {
   typing = setTimeout(search, 150);
 });
 $("#older").addEventListener("click", () => search(found));
-$("#negatives").addEventListener("click", () => exportNegatives().catch(complain("Nothing exported")));
+$("#negatives").addEventListener("click", () => exportNegatives().catch(showError("Nothing exported")));

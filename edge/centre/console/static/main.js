@@ -1,17 +1,17 @@
 import { showCards } from "./cards.js";
-import { $, complain, nowS, post, request, timeOf, write } from "./common.js";
+import { $, showError, nowS, post, request, timeOf, setText } from "./common.js";
 import { refreshFound, search } from "./history.js";
 import { showPlan } from "./plan.js";
 import { play } from "./sound.js";
-import { board, connect, isInformed, isRecent, state } from "./state.js";
-import { showWall } from "./wall.js";
+import { liveTracks, connect, isUpToDate, isRecent, state } from "./state.js";
+import { showNodes } from "./nodes.js";
 
 const MAX_CARDS = 20, MAX_TILES_BESIDE_PLAN = 24, MAX_COUNTED = 10_000, CONFIRM_MS = 5000;
-let newestId = 0, due = null;
+let newestId = 0, pending = null;
 
 function faultText() {
   if (state.isConnected === false) {
-    const since = state.heardS ? ` since ${timeOf(state.heardS)}` : "";
+    const since = state.updatedS ? ` since ${timeOf(state.updatedS)}` : "";
     return `No contact with the console${since}. What you see is out of date. Reconnecting…`;
   }
   if (state.faults.disk) return `The console cannot store alerts (${state.faults.disk}). They wait at the broker, unseen.`;
@@ -20,11 +20,11 @@ function faultText() {
 
 function showStatus() {
   const fault = faultText(), count = state.waiting < MAX_COUNTED ? String(state.waiting || "") : `${MAX_COUNTED - 1}+`;
-  write($("#fault"), fault);
-  write($("#contact"), fault ? "No contact" : state.isConnected ? "Connected" : "Connecting");
-  write($("#waiting"), count);
-  write($("#clock"), timeOf(nowS()));
-  $("#contact").className = `dot ${isInformed() ? "quiet" : "blind"}`;
+  setText($("#fault"), fault);
+  setText($("#contact"), fault ? "No contact" : state.isConnected ? "Connected" : "Connecting");
+  setText($("#waiting"), count);
+  setText($("#clock"), timeOf(nowS()));
+  $("#contact").className = `dot ${isUpToDate() ? "quiet" : "blind"}`;
   document.body.classList.toggle("stale", Boolean(fault));
   const title = `${fault ? "NO CONTACT · " : count && `(${count}) `}drone-edge`;
   if (document.title !== title) document.title = title;
@@ -40,26 +40,26 @@ function soundAlerts(tracks) {
 
 function showAlerts(tracks) {
   const shown = tracks.slice(0, MAX_CARDS), unseen = state.waiting - shown.filter((track) => !track.verdict).length;
-  const calm = isInformed() && !tracks.length ? "No alerts. Nothing awaits you." : "";
+  const emptyText = isUpToDate() && !tracks.length ? "No alerts. Nothing awaits you." : "";
   showCards($("#cards"), shown);
-  write($("#calm"), unseen > 0 ? `${unseen} more ${unseen === 1 ? "is" : "are"} waiting.` : calm);
+  setText($("#calm"), unseen > 0 ? `${unseen} more ${unseen === 1 ? "is" : "are"} waiting.` : emptyText);
   $("#acknowledge-all").hidden = state.waiting < 2;
 }
 
 function draw() {
-  showAlerts(due.tracks);
-  if (due.wall) showWall(document.body.dataset.view === "nodes" ? Infinity : MAX_TILES_BESIDE_PLAN);
-  if (due.wall || due.plan) showPlan();
-  due = null;
+  showAlerts(pending.tracks);
+  if (pending.nodes) showNodes(document.body.dataset.view === "nodes" ? Infinity : MAX_TILES_BESIDE_PLAN);
+  if (pending.nodes || pending.plan) showPlan();
+  pending = null;
 }
 
 /** Drawing waits for a frame, so a slow screen skips some and never falls behind. A hidden tab gets none, yet must sound. */
-function show(news) {
-  if (!due) requestAnimationFrame(draw);
-  due = { tracks: board(), wall: due?.wall || news.nodes || !isInformed(), plan: due?.plan || news.air };
+function show(update) {
+  if (!pending) requestAnimationFrame(draw);
+  pending = { tracks: liveTracks(), nodes: pending?.nodes || update.nodes || !isUpToDate(), plan: pending?.plan || update.air };
   showStatus();
-  soundAlerts(due.tracks);
-  refreshFound(news.tracks ?? []);
+  soundAlerts(pending.tracks);
+  refreshFound(update.tracks ?? []);
 }
 
 function route() {
@@ -75,13 +75,13 @@ $("#acknowledge-all").addEventListener("click", ({ target: button }) => {
   const ask = (upTo) => {
     clearTimeout(button.timer);
     Object.assign(button, { upTo, className: upTo ? "warning" : "", timer: upTo && setTimeout(ask, CONFIRM_MS) });
-    write(button, upTo ? "Click again to confirm" : "Acknowledge all");
+    setText(button, upTo ? "Click again to confirm" : "Acknowledge all");
   };
-  if (button.upTo) post("api/acknowledge-all", { up_to: button.upTo }).catch(complain("Not saved"));
+  if (button.upTo) post("api/acknowledge-all", { up_to: button.upTo }).catch(showError("Not saved"));
   ask(button.upTo ? undefined : newestId);
 });
 $("#viewer").addEventListener("click", () => $("#viewer").close());
-$("#logout").addEventListener("click", () => post("logout", {}).then(() => location.reload(), complain("Not logged out")));
+$("#logout").addEventListener("click", () => post("logout", {}).then(() => location.reload(), showError("Not logged out")));
 addEventListener("hashchange", route);
 route();
 connect(show);

@@ -1,14 +1,14 @@
 // The site from above, north up. Cones fade and bearings run off the edge, since one camera gives no range.
 
-import { $, arrange, nowS, siteOf, span } from "./common.js";
-import { isInformed, state } from "./state.js";
+import { $, syncChildren, nowS, siteOf, durationText } from "./common.js";
+import { isUpToDate, state } from "./state.js";
 
 const METRES_PER_DEGREE = 111_320;
 const MIN_SPAN_M = 100, MAX_LABELS = 30, TRAIL_POINTS = 120;
 const RADIANS = Math.PI / 180;
 
 const svg = $("#plan svg"), picker = $("#site");
-const view = { site: null, isChosen: false, zoom: 1, panM: [0, 0], pxPerM: 1, reach: new Map() };
+const view = { site: null, isChosen: false, zoom: 1, panM: [0, 0], pxPerM: 1, fittedFixes: new Map() };
 let trails = new Map();
 
 function shape(name, attributes, text = "") {
@@ -31,7 +31,7 @@ function chooseSite() {
   if (!sites.includes(view.site) || (!view.isChosen && active.size && !active.has(view.site))) {
     resetView([...active].at(-1) ?? sites[0]);
   }
-  for (const option of arrange(picker, sites, () => new Option())) {
+  for (const option of syncChildren(picker, sites, () => new Option())) {
     const text = active.has(option.key) ? `${option.key} ●` : option.key;
     if (option.text !== text) Object.assign(option, { value: option.key, text });
   }
@@ -40,7 +40,7 @@ function chooseSite() {
 }
 
 function resetView(site, isChosen = false) {
-  Object.assign(view, { site, isChosen, zoom: 1, panM: [0, 0], reach: new Map() });
+  Object.assign(view, { site, isChosen, zoom: 1, panM: [0, 0], fittedFixes: new Map() });
 }
 
 const countPlaces = (poses) => new Set(Object.values(poses).map((pose) => `${pose.latitude_deg} ${pose.longitude_deg}`)).size;
@@ -50,29 +50,45 @@ function camerasOfSite() {
     Object.entries(node.poses).map(([camera, pose]) => ({
       ...pose,
       name: name.split("/")[1] + (countPlaces(node.poses) > 1 ? `/${camera}` : ""),
-      isSeeing: isInformed() && ["quiet", "degraded"].includes(node.state) && node.cameras[camera]?.sight === "ok",
+      isSeeing: isUpToDate() && ["quiet", "degraded"].includes(node.state) && node.cameras[camera]?.sight === "ok",
     })));
 }
 
 /** Returns a function from a place to pixels. The view only grows to take in a fix, so that it holds still. */
-function frame(cameras, bearings, fixes, width, height) {
+function projection(cameras, bearings, fixes, width, height) {
   const origin = cameras[0] ?? bearings[0];
-  const metres = ({ latitude_deg, longitude_deg }) => [
-    (((longitude_deg - origin.longitude_deg + 540) % 360) - 180) * METRES_PER_DEGREE * Math.cos(origin.latitude_deg * RADIANS),
-    (origin.latitude_deg - latitude_deg) * METRES_PER_DEGREE,
-  ];
-  const bounds = (points) => [Math.min, Math.max].map((pick) => [0, 1].map((axis) => pick(...points.map((point) => point[axis]))));
-  const posts = [...cameras, ...bearings].map(metres), [low, high] = bounds(posts);
+  const metres = ({ latitude_deg, longitude_deg }) => {
+    const eastDeg = ((longitude_deg - origin.longitude_deg + 540) % 360) - 180;
+    const southDeg = origin.latitude_deg - latitude_deg;
+    return [eastDeg * METRES_PER_DEGREE * Math.cos(origin.latitude_deg * RADIANS), southDeg * METRES_PER_DEGREE];
+  };
+
+  // Fit the cameras, a point ahead of each, and the fixes with their errors.
+  const cameraPoints = [...cameras, ...bearings].map(metres);
+  const [low, high] = bounds(cameraPoints);
   const aheadM = Math.max(MIN_SPAN_M, high[0] - low[0], high[1] - low[1]);
-  const ahead = cameras.map((camera) => metres(camera).map((value, axis) => value + toward(camera.heading_deg, aheadM)[axis]));
-  if (!bearings.length) view.reach.clear();
-  for (const fix of fixes) view.reach.set(String(metres(fix).map((value) => Math.round(value / 20))), fix);
-  const round = [...view.reach.values()].flatMap((fix) => [-1, 1].map((side) => metres(fix).map((value) => value + side * fix.major_m)));
-  const [least, most] = bounds([...posts, ...ahead, ...round]);
-  const fitting = [width - 150, height - 110].map((room, axis) => Math.max(room, 50) / Math.max(most[axis] - least[axis], MIN_SPAN_M / 2));
-  view.pxPerM = view.zoom * Math.min(...fitting);
-  return (place) => metres(place).map((value, axis) =>
-    (value - (least[axis] + most[axis]) / 2 + view.panM[axis]) * view.pxPerM + [width, height - 30][axis] / 2);
+  const aheadPoints = cameras.map((camera) =>
+    metres(camera).map((value, axis) => value + toward(camera.heading_deg, aheadM)[axis]));
+  if (!bearings.length) view.fittedFixes.clear();
+  for (const fix of fixes) view.fittedFixes.set(String(metres(fix).map((value) => Math.round(value / 20))), fix);
+  const fixCorners = [...view.fittedFixes.values()].flatMap((fix) =>
+    [-1, 1].map((side) => metres(fix).map((value) => value + side * fix.major_m)));
+  const [least, most] = bounds([...cameraPoints, ...aheadPoints, ...fixCorners]);
+
+  const scales = [width - 150, height - 110].map((roomPx, axis) =>
+    Math.max(roomPx, 50) / Math.max(most[axis] - least[axis], MIN_SPAN_M / 2));
+  view.pxPerM = view.zoom * Math.min(...scales);
+  const centreM = [0, 1].map((axis) => (least[axis] + most[axis]) / 2);
+  const centrePx = [width / 2, (height - 30) / 2];
+  return (place) =>
+    metres(place).map((value, axis) => (value - centreM[axis] + view.panM[axis]) * view.pxPerM + centrePx[axis]);
+}
+
+/** Returns the lowest and the highest corner of the points' bounding box. */
+function bounds(points) {
+  const xs = points.map(([x]) => x);
+  const ys = points.map(([, y]) => y);
+  return [[Math.min(...xs), Math.min(...ys)], [Math.max(...xs), Math.max(...ys)]];
 }
 
 function grid([x, y], width, height) {
@@ -98,7 +114,7 @@ function extendTrails() {
 
 function drawFix(fix, pixel) {
   const [x, y] = pixel(fix), [rx, ry] = [fix.minor_m * view.pxPerM, fix.major_m * view.pxPerM], ageS = nowS() - fix.time_s;
-  const age = ageS > 3 ? ` · ${span(ageS)} ago` : "";
+  const age = ageS > 3 ? ` · ${durationText(ageS)} ago` : "";
   return [
     shape("polyline", { class: "trail", points: trails.get(String(fix.tracks[0])).map(pixel).join(" ") }),
     shape("ellipse", { class: "fix", rx, ry, transform: `translate(${x} ${y}) rotate(${fix.major_azimuth_deg})` }),
@@ -117,7 +133,8 @@ export function showPlan() {
   $("#no-pose").hidden = !isEmpty;
   if (isEmpty || !width) return $("#drawing").replaceChildren();
 
-  const pixel = frame(cameras, bearings, fixes, width, height), at = (place) => `translate(${pixel(place)})`;
+  const pixel = projection(cameras, bearings, fixes, width, height);
+  const at = (place) => `translate(${pixel(place)})`;
   const conePx = Math.max(width, height) * view.zoom * Math.min(0.8, 1.6 / Math.sqrt(cameras.length));
   const linePx = 4 * (width + height) * Math.max(view.zoom, 1);
   $("#fade").setAttribute("r", conePx);
@@ -130,10 +147,10 @@ export function showPlan() {
       d: wedge(camera.heading_deg, camera.field_of_view_deg / 2, camera.isSeeing ? conePx : conePx / 4),
     })),
     ...bearings.flatMap((bearing) => [
-      shape("path", { class: "doubt", transform: at(bearing), d: wedge(bearing.azimuth_deg, 2 * bearing.error_deg, linePx) }),
+      shape("path", { class: "bearing-error", transform: at(bearing), d: wedge(bearing.azimuth_deg, 2 * bearing.error_deg, linePx) }),
       shape("path", { class: bearing.is_test ? "ray is-test" : "ray", transform: at(bearing), d: `M0 0L${toward(bearing.azimuth_deg, linePx)}` }),
     ]),
-    ...cameras.map((camera) => shape("circle", { class: camera.isSeeing ? "post" : "post dark", transform: at(camera), r: 6 })),
+    ...cameras.map((camera) => shape("circle", { class: camera.isSeeing ? "camera" : "camera dark", transform: at(camera), r: 6 })),
     ...(cameras.length > MAX_LABELS ? [] : cameras).map((camera) => shape("text", { transform: at(camera), y: 23 }, camera.name)),
     ...fixes.flatMap((fix) => drawFix(fix, pixel)),
   );

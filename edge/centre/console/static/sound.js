@@ -1,6 +1,6 @@
 // An alarm that repeats until it is answered, a chime for late and test alerts, and a low note for lost contact.
 
-import { $, write } from "./common.js";
+import { $, setText } from "./common.js";
 
 const TUNES = {
   alarm: { notesHz: [880, 1175, 880, 1175], everyMs: 4000 },
@@ -28,7 +28,7 @@ export function play(name) {
 
 function showState() {
   const isBlocked = audio.state !== "running"; // as browsers keep it until the page is first touched
-  write(button, isMuted ? "Muted" : isBlocked ? "Enable sound" : "Sound on");
+  setText(button, isMuted ? "Muted" : isBlocked ? "Enable sound" : "Sound on");
   button.classList.toggle("warning", isMuted || isBlocked);
 }
 
