@@ -15,6 +15,7 @@ _FLAGS = (
 
 @contextmanager
 def chromium() -> Iterator[Browser]:
+    """Run the system's Chromium, headless, until the block ends."""
     with (
         sync_playwright() as playwright,
         closing(playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS.split())) as browser,

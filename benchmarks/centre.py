@@ -1,4 +1,4 @@
-"""The console under load, over a long history: python -m benchmarks.centre [--history N] [--seconds S]"""
+"""Time the console under load, with a long history: python -m benchmarks.centre [--history N] [--seconds S]"""
 
 import argparse
 import io
@@ -28,10 +28,12 @@ from drone_edge.demo.mosquitto import HOST, free_port, mosquitto
 from drone_edge.evidence.snapshots import SCENE_PX
 from drone_edge.synthetic.sky import SkyScene
 
-NODES, NODES_A_SITE, RATE = 500, 10, 500
+NODES = 500
+NODES_PER_SITE = 10
+ALERTS_PER_S = 500
 KINDS = "new", "update", "update", "update", "end"
-# Notes each alert when the frame after its message has been drawn.
-STOPWATCH = """
+# Records the time of each alert when the frame after its message has been drawn.
+TIMING_SCRIPT = """
 window.shown = [];
 window.WebSocket = class extends WebSocket {
   constructor(url) {
@@ -45,51 +47,54 @@ window.WebSocket = class extends WebSocket {
 
 
 class SimulatedNode:
-    """One of a ring of cameras that look inward, so that their bearings cross."""
+    """One of a ring of cameras that look inward, so that their bearings can be triangulated."""
 
-    def __init__(self, number: int) -> None:
-        self.name = f"site-{number // NODES_A_SITE}/pole-{number % NODES_A_SITE}"
-        self._number, side_deg = number, 360 * (number % NODES_A_SITE) / NODES_A_SITE
-        place = geodesy.offset(FIELD, 300 * geodesy.direction(side_deg, 0))
-        self.pose = Pose(**place.model_dump(), heading_deg=side_deg - 180, tilt_deg=10, field_of_view_deg=60)
+    def __init__(self, index: int) -> None:
+        self.name = f"site-{index // NODES_PER_SITE}/pole-{index % NODES_PER_SITE}"
+        self._index = index
+        side_deg = 360 * (index % NODES_PER_SITE) / NODES_PER_SITE
+        position = geodesy.enu_to_geodetic(FIELD, 300 * geodesy.enu_direction(side_deg, 0))
+        self.pose = Pose(**position.model_dump(), heading_deg=side_deg - 180, tilt_deg=10, field_of_view_deg=60)
 
     def alert(self, sequence: int, epoch: str = "live") -> AlertEvent:
-        track, step = divmod(sequence + self._number, len(KINDS))
+        """Return the node's alert with this sequence number. Each track has one alert for each of `KINDS`."""
+        track, step = divmod(sequence + self._index, len(KINDS))
         box = (950 + step, 535, 966 + step, 545)
-        angles = zip(
-            ("azimuth_deg", "elevation_deg", "bearing_error_deg"), self.pose.bearing(box, (1920, 1080)), strict=True
-        )
+        angles = self.pose.bearing(box, (1920, 1080))
         data = {"track_id": f"{epoch}-{track}", "epoch": epoch, "sequence": sequence, "camera": "cam0", "box": box}
         data |= {"label": "drone", "confidence": 0.9, "frame_size": (1920, 1080), "camera_position": self.pose}
-        data |= {"model": "0123456789abcdef", "clock_synced": True, **dict(angles)}
-        head = {"id": f"{epoch}-{sequence}", "source": f"drone-edge/{self.name}", "time": utc(time.time())}
-        return AlertEvent.model_validate(head | {"type": f"drone-edge.alert.{KINDS[step]}", "data": data})
+        data |= {"model": "0123456789abcdef", "clock_synced": True, **angles._asdict()}
+        envelope = {"id": f"{epoch}-{sequence}", "source": f"drone-edge/{self.name}", "time": utc(time.time())}
+        return AlertEvent.model_validate(envelope | {"type": f"drone-edge.alert.{KINDS[step]}", "data": data})
 
     def connect(self, broker: Broker) -> None:
+        """Connect, and publish the retained messages of a healthy node."""
         self.client = broker.client(reconnect=False)
         self.client.reconnect()
         self.client.loop_read()
         info = Info(versions={}, model="", labels=["drone"], cameras={"cam0": ""}, pose={"cam0": self.pose})
         self.publish("availability", "online", retain=True)
         self.publish("info", info.model_dump_json(), retain=True)
-        self.report()
+        self.publish_health()
 
-    def report(self) -> None:
+    def publish_health(self) -> None:
+        """Publish a health report with the status `ok`."""
         health = Health(
             status="ok", causes=[], time=utc(time.time()), cameras={}, backlog=0, discarded=0, temperatures_c={}
         )
         self.publish("health", health.model_dump_json(), retain=True)
 
     def publish(self, topic: str, payload: str | bytes, retain: bool = False) -> None:
-        """With no thread of its own, as 500 would crowd out what is being measured."""
+        """Publish on the caller's thread, as 500 client threads would disturb the measurement."""
         self.client.loop_read()
         self.client.publish(f"drone-edge/{self.name}/{topic}", payload, qos=1, retain=retain)
 
 
 def fill_history(path: Path, alerts: int) -> None:
-    """The worst case for a search: each alert is a track of its own, and none has been acknowledged."""
+    """Write a history that is the worst case for a search: each alert is its own track, and none has a verdict."""
     History(path).close()
-    payload, now_s = SimulatedNode(0).alert(0, "old").model_dump_json().encode(), time.time() - 60
+    payload = SimulatedNode(0).alert(0, "old").model_dump_json().encode()
+    newest_s = time.time() - 60
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA journal_mode = OFF")
         db.execute(
@@ -99,7 +104,7 @@ def fill_history(path: Path, alerts: int) -> None:
                     FROM n)
             INSERT INTO tracks (node, track_id, words, first_s, last_s, received_s, confidence, is_ended, is_late)
             SELECT node, track, node || '/cam0 drone ' || track, at_s, at_s, at_s, 0.9, 1, 0 FROM old""",
-            (alerts, now_s),
+            (alerts, newest_s),
         )
         db.execute("INSERT INTO alerts SELECT id, 'old-' || id, first_s, first_s, ? FROM tracks", (payload,))
         db.commit()
@@ -107,23 +112,27 @@ def fill_history(path: Path, alerts: int) -> None:
 
 
 def send(nodes: list[SimulatedNode], seconds: int) -> Iterator[tuple[tuple[str, int], float]]:
-    """Yields each alert's node and sequence number, and when it was published."""
-    Image.fromarray(SkyScene((SCENE_PX + CLOSE_UP_PX, 450)).render(6)).save(jpeg := io.BytesIO(), "JPEG", quality=80)
+    """Publish alerts at a steady rate. Yield each one's node and sequence number, and when it was published."""
+    jpeg = io.BytesIO()
+    Image.fromarray(SkyScene((SCENE_PX + CLOSE_UP_PX, 450)).render(6)).save(jpeg, "JPEG", quality=80)
     start_s = time.time()
-    for number in range(seconds * RATE):
-        time.sleep(max(start_s + number / RATE - time.time(), 0))
-        sequence, node = number // len(nodes), nodes[number % len(nodes)]
+    for index in range(seconds * ALERTS_PER_S):
+        time.sleep(max(start_s + index / ALERTS_PER_S - time.time(), 0))
+        sequence = index // len(nodes)
+        node = nodes[index % len(nodes)]
         alert = node.alert(sequence)
         yield (node.name, sequence), time.time()
         node.publish("alerts", alert.model_dump_json())
         if alert.type.endswith("new"):
             node.publish(f"snapshots/{alert.data.track_id}", jpeg.getvalue())
-        if (sequence + number) % 10 == 0:
-            node.report()
-    print(f"{seconds * RATE / (time.time() - start_s):.0f} alerts a second from {len(nodes)} connections")
+        if (sequence + index) % 10 == 0:
+            node.publish_health()
+    print(f"{seconds * ALERTS_PER_S / (time.time() - start_s):.0f} alerts a second from {len(nodes)} connections")
 
 
 def time_browsing(page: Page, url: str) -> None:
+    """Print how long the page takes to open, to search and to acknowledge."""
+
     def timed(name: str, act: Callable[[], Any], selector: str) -> None:
         start_s = time.perf_counter()
         act()
@@ -146,17 +155,21 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=30)
     options = parser.parse_args()
     with ExitStack() as stack:
-        folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
-        fill_history(history := folder / "console/history.sqlite", options.history)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        port = free_port()
+        history = folder / "console/history.sqlite"
+        fill_history(history, options.history)
         stack.enter_context(mosquitto(folder, port, "set_tcp_nodelay true"))
-        broker, command = Broker.parse(f"{HOST}:{port}"), Path(sys.executable).with_name("drone-edge")
+        broker = Broker.parse(f"{HOST}:{port}")
+        command = Path(sys.executable).with_name("drone-edge")
         arguments = "console", "--broker", str(broker), "--port", "0", "--state-dir", str(folder)
         console = stack.enter_context(subprocess.Popen([command, *arguments], stdout=subprocess.PIPE, text=True))
         stack.callback(console.terminate)
         assert console.stdout
-        url, nodes = console.stdout.readline().split()[-1], list(map(SimulatedNode, range(NODES)))
+        url = console.stdout.readline().split()[-1]
+        nodes = list(map(SimulatedNode, range(NODES)))
         page = stack.enter_context(chromium()).new_page(viewport={"width": 1440, "height": 900})
-        page.add_init_script(STOPWATCH)
+        page.add_init_script(TIMING_SCRIPT)
         for node in nodes:
             node.connect(broker)
         time_browsing(page, url)
@@ -164,7 +177,7 @@ def main() -> None:
 
         sent = dict(send(nodes, options.seconds))
         page.wait_for_timeout(3000)
-        # News of a track stands for its earlier alerts too.
+        # An update of a track counts for its earlier alerts too.
         shown: dict[tuple[str, int], float] = {}
         for name, sequence, at_s in page.evaluate("shown"):
             while (name, sequence) in sent and (name, sequence) not in shown and at_s > sent[name, sequence]:

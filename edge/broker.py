@@ -19,14 +19,17 @@ _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 
 
 class Tls(NamedTuple):
-    """PEM files. Without `ca` the system's authorities are trusted, and without `key` it is sought in `cert`."""
+    """The PEM files for a TLS connection to a broker.
+
+    Without `ca`, the system's certificate authorities are trusted. Without `key`, the key must be in `cert`.
+    """
 
     ca: Path | None = None
     cert: Path | None = None
     key: Path | None = None
 
     def context(self) -> ssl.SSLContext:
-        """Checks the broker's certificate and host name."""
+        """Return an SSL context that checks the broker's certificate and host name."""
         if self.key and not self.cert:
             raise InputError("broker_key needs its certificate in broker_cert")
         for path in filter(None, self):
@@ -55,7 +58,7 @@ _SYSTEM_TRUST = Tls()
 
 @dataclass(frozen=True)
 class Broker:
-    """`str()` is safe to log."""
+    """The address and credentials of an MQTT broker. Its `str()` has no password, so it is safe to log."""
 
     scheme: str
     host: str
@@ -66,51 +69,59 @@ class Broker:
 
     @classmethod
     def parse(cls, url: str = DEFAULT_BROKER, password: str | None = None, tls: Tls = _SYSTEM_TRUST) -> "Broker":
-        """Without a scheme, a broker gets TLS unless it is on loopback. A password in the address comes first."""
-        scheme, _, rest = url.strip().partition("://") if "://" in url else ("", "", url.strip())
-        login, _, place = rest.rpartition("@")
-        user, _, typed = map(unquote, login.partition(":"))
+        """Return the broker that a URL names, or raise `InputError`.
+
+        A URL without a scheme gets TLS, unless it is on loopback. A password in the URL overrides `password`.
+        """
+        url = url.strip()
+        scheme, rest = url.split("://", 1) if "://" in url else ("", url)
+        user_info, _, address = rest.rpartition("@")
+        user, _, url_password = map(unquote, user_info.partition(":"))
         try:
-            parts = urlsplit(f"//{place}")
-            host, port = parts.hostname or "", parts.port
+            parts = urlsplit(f"//{address}")
+            host = parts.hostname or ""
+            port = parts.port
             host.encode("idna")
         except ValueError:
-            host, port = "", None
+            host = ""
+            port = None
         scheme = scheme.lower() or ("mqtt" if is_loopback(host) and not any(tls) else "mqtts")
         if scheme not in _PORTS or not host:
             raise InputError("a broker is mqtt://, mqtts://, ws:// or wss://, then [user:password@]host[:port]")
         if password and not user:
             raise InputError("the broker's password needs a user in its address, as in mqtts://north-3@centre.example")
-        secret = (user, typed or password or "") if login else None
-        broker = cls(scheme, host, port or _PORTS[scheme], parts.path, secret, tls)
+        login = (user, url_password or password or "") if user_info else None
+        broker = cls(scheme, host, port or _PORTS[scheme], parts.path, login, tls)
         if any(tls):
             if not broker.is_encrypted:
                 raise InputError(f"certificates are given, but {broker} has no TLS; use mqtts:// or wss://")
-            tls.context()
+            tls.context()  # to report a bad file now
         return broker
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}:{self.port}"
 
     @property
     def is_encrypted(self) -> bool:
         return self.scheme in ("mqtts", "wss")
 
     def client(self, *, reconnect: bool, client_id: str = "") -> mqtt.Client:
-        """MQTT 5, since only it says whether a publish was refused. Without an id, the broker assigns a unique one.
+        """Return a paho client that connects to this broker when its loop starts.
 
+        It uses MQTT 5, since only that says whether a publish was refused. Without an id, the broker assigns one.
         The certificates are read each time, so a renewed one needs no restart.
         """
-        is_web = self.scheme.startswith("ws")
+        is_websocket = self.scheme.startswith("ws")
         client = mqtt.Client(
             CallbackAPIVersion.VERSION2,
             client_id,
             protocol=mqtt.MQTTv5,
-            transport="websockets" if is_web else "tcp",
+            transport="websockets" if is_websocket else "tcp",
             reconnect_on_failure=reconnect,
         )
-        client.on_socket_open = _send_at_once
-        if is_web and self.path:
+        client.on_socket_open = _disable_nagle
+        if is_websocket and self.path:
             client.ws_set_options(self.path)
         if self.is_encrypted:
             client.tls_set_context(self.tls.context())
@@ -120,13 +131,14 @@ class Broker:
         return client
 
 
-def _send_at_once(_client: Any, _data: Any, connection: Any) -> None:
+def _disable_nagle(_client: Any, _data: Any, connection: Any) -> None:
     """Nagle's algorithm would hold an alert for 40 ms behind an unanswered `tracks` message."""
     with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as plain:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host is `localhost` or a loopback address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -21,7 +21,10 @@ Body = TypeVar("Body", bound=Payload)
 
 @dataclass(frozen=True)
 class Alert:
-    """`captured_s` and `received_s` are Unix times by this computer's clock, even if the node's is wrong."""
+    """An alert as the centre receives it.
+
+    `captured_s` and `received_s` are Unix times by this computer's clock, even if the node's clock is wrong.
+    """
 
     node: str
     event: AlertEvent
@@ -35,7 +38,7 @@ class Alert:
 
     @property
     def is_late(self) -> bool:
-        """Held up at the node, or on its way."""
+        """Whether the alert was delayed, at the node or on its way."""
         return self.event.data.late or self.received_s - self.captured_s > LATE_S
 
     def __str__(self) -> str:
@@ -44,7 +47,7 @@ class Alert:
 
 @dataclass(frozen=True)
 class Gap:
-    """The alerts numbered `first` to `last` have not come. They are still delivered if they do."""
+    """A range of alerts, numbered `first` to `last`, that have not arrived. They are still delivered if they do."""
 
     node: str
     epoch: str
@@ -58,6 +61,8 @@ class Gap:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The JPEG image that a node took of a track."""
+
     node: str
     track_id: str
     jpeg: bytes
@@ -65,7 +70,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Availability:
-    """`state` is `online`, `stopped` or `offline`, or empty once the topic has been cleared."""
+    """Whether a node is connected: `online`, `stopped` or `offline`, or empty once the topic has been cleared."""
 
     node: str
     state: str
@@ -73,7 +78,7 @@ class Availability:
 
 @dataclass(frozen=True)
 class Report:
-    """`made_s` is by this computer's clock."""
+    """A node's `tracks`, `health` or `info` message. `made_s` is by this computer's clock."""
 
     node: str
     body: Tracks | Health | Info
@@ -82,6 +87,8 @@ class Report:
 
 @dataclass(frozen=True)
 class Unreadable:
+    """A message that could not be parsed, and the reason."""
+
     node: str
     topic: str
     reason: str
@@ -95,13 +102,19 @@ Message = Alert | Gap | Snapshot | Availability | Report | Unreadable
 
 
 class Reader:
-    """Unless both clocks are synchronised, a node's times are corrected by when its last health report came."""
+    """Parses MQTT messages, and converts their times to this computer's clock.
+
+    Unless both clocks are synchronised, a node's clock offset is taken from when its last health report arrived.
+    """
 
     def __init__(self) -> None:
-        self._lag_s: dict[str, float] = {}
+        self._clock_offsets_s: dict[str, float] = {}
 
     def read(self, topic: str, payload: bytes, received_s: float, *, is_retained: bool = False) -> Message | None:
-        """The topic names the node, since a broker's access rules vouch for nothing else."""
+        """Return the parsed message, `Unreadable` if it is invalid, or None if it only clears a JSON topic.
+
+        The node's name is taken from the topic, since a broker's access rules check nothing else.
+        """
         node = "/".join(topic.split("/")[1:3])
         try:
             _, site, name, kind, *rest = topic.split("/")
@@ -121,36 +134,37 @@ class Reader:
             return Unreadable(node, topic, str(error), received_s)
 
     def _read_json(self, node: str, kind: str, payload: bytes, received_s: float, is_retained: bool) -> Message:
-        def by_our_clock(time: Time, is_synced: bool) -> float:
-            lag_s = 0.0 if is_synced and is_clock_synced(received_s) else self._lag_s.get(node, 0.0)
-            time_s = time.timestamp() + lag_s
-            is_unset = not is_synced and time_s < EARLIEST_UNIX_S  # and then it is safer taken for live
+        def to_local_clock(time: Time, is_synced: bool) -> float:
+            offset_s = 0.0 if is_synced and is_clock_synced(received_s) else self._clock_offsets_s.get(node, 0.0)
+            time_s = time.timestamp() + offset_s
+            # If the node's clock was never set, it is safer to treat the message as live.
+            is_unset = not is_synced and time_s < EARLIEST_UNIX_S
             return received_s if is_unset else min(max(time_s, 0.0), received_s)
 
         if kind == "alerts":
             event = _parse(AlertEvent, payload)
             event.source = f"{ROOT}/{node}"
             latest_s = max(received_s - abs(event.data.delay_s or 0), 0)
-            captured_s = min(by_our_clock(event.time, event.data.clock_synced), latest_s)
+            captured_s = min(to_local_clock(event.time, event.data.clock_synced), latest_s)
             return Alert(node, event, payload, captured_s, received_s)
         if kind == "tracks":
             tracks = _parse(Tracks, payload)
-            return Report(node, tracks, by_our_clock(tracks.time, tracks.clock_synced))
+            return Report(node, tracks, to_local_clock(tracks.time, tracks.clock_synced))
         if kind == "health":
             health = _parse(Health, payload)
-            if not is_retained and (node in self._lag_s or len(self._lag_s) < MAX_NODES):
-                self._lag_s[node] = received_s - health.time.timestamp()
-            return Report(node, health, by_our_clock(health.time, False))
+            if not is_retained and (node in self._clock_offsets_s or len(self._clock_offsets_s) < MAX_NODES):
+                self._clock_offsets_s[node] = received_s - health.time.timestamp()
+            return Report(node, health, to_local_clock(health.time, is_synced=False))
         return Report(node, _parse(Info, payload), received_s)
 
 
 def _parse(model: type[Body], payload: bytes) -> Body:
     body = model.model_validate_json(payload)
-    _check(body)
+    _check_limits(body)
     return body
 
 
-def _check(value: Any) -> None:
+def _check_limits(value: Any) -> None:
     """Refuse what is valid by the schema, yet would break a database, a browser or a date."""
     if isinstance(value, str):
         if len(value) > MAX_TEXT:
@@ -159,9 +173,9 @@ def _check(value: Any) -> None:
         if abs(value) > _MAX_NUMBER or math.isnan(value):
             raise ValueError("a number is out of range")
     elif isinstance(value, BaseModel | dict):
-        _check(list((value if isinstance(value, dict) else vars(value)).values()))
+        _check_limits(list((value if isinstance(value, dict) else vars(value)).values()))
     elif isinstance(value, list | tuple):
         for item in value:
-            _check(item)
+            _check_limits(item)
     elif not 1900 < getattr(value, "year", 2000) < 9000:
         raise ValueError("a time is out of range")

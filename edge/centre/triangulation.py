@@ -1,4 +1,4 @@
-"""Positions from bearings that cross in space and time. Doubt gives no position."""
+"""Triangulate positions from the bearings of several cameras. Ambiguous bearings give no position."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,16 +11,19 @@ import numpy as np
 from drone_edge.centre import geodesy
 from drone_edge.core.pose import Position
 
-MAX_SKEW_S = 2.0  # between bearings that may cross
+MAX_SKEW_S = 2.0  # between the times of bearings that are triangulated together
 SPEED_M_S = 15.0  # one standard deviation of a drone's speed across a bearing
 MIN_ANGLE_DEG = 10.0
-MIN_RANGE_M, MAX_RANGE_M = 5.0, 5000.0
-MAX_MISS = 3.5  # standard deviations by which bearings of one object may miss each other
-MAX_BEARINGS = 200  # at once; among more, nearly every crossing is a chance one
-_SPREAD = math.sqrt(7.815)  # standard deviations to the ellipsoid that holds 95% in three dimensions
+MIN_RANGE_M = 5.0
+MAX_RANGE_M = 5000.0
+MAX_MISS_SIGMAS = 3.5  # standard deviations by which bearings of one object may miss each other
+MAX_BEARINGS = 200  # at once; among more, nearly every intersection is by chance
+_SIGMAS_95 = math.sqrt(7.815)  # standard deviations to the ellipsoid that holds 95% in three dimensions
 
 
 class TrackKey(NamedTuple):
+    """Identifies a track among those of all nodes."""
+
     node: str
     camera: str
     track_id: str
@@ -28,7 +31,7 @@ class TrackKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Bearing:
-    """Errors are one standard deviation."""
+    """The direction from a camera to an object at one time. Errors are one standard deviation."""
 
     camera: Position
     azimuth_deg: float
@@ -39,14 +42,17 @@ class Bearing:
 
     @cached_property
     def ray(self) -> np.ndarray:
-        """Rows: its start and its direction."""
-        heading = geodesy.direction(self.azimuth_deg, self.elevation_deg) @ geodesy.local_axes(self.camera)
-        return np.array([geodesy.to_metres(self.camera), heading])
+        """The ray in ECEF coordinates, as two rows: its origin and its unit direction."""
+        direction = geodesy.enu_direction(self.azimuth_deg, self.elevation_deg) @ geodesy.enu_axes(self.camera)
+        return np.array([geodesy.geodetic_to_ecef(self.camera), direction])
 
 
 @dataclass(frozen=True)
 class Fix:
-    """The object is inside the ellipse, and within `vertical_m` of the altitude, at least 95% of the time."""
+    """A triangulated position, with its error ellipse.
+
+    The object is inside the ellipse, and within `vertical_m` of the altitude, at least 95% of the time.
+    """
 
     tracks: tuple[TrackKey, ...]
     time_s: float
@@ -54,95 +60,111 @@ class Fix:
     longitude_deg: float
     altitude_m: float
     height_m: float  # above the lowest of the cameras
-    major_m: float  # half the ellipse's length
+    major_m: float  # the ellipse's semi-major axis
     minor_m: float
     major_azimuth_deg: float
     vertical_m: float
 
 
-def find_fixes(tracks: Mapping[TrackKey, Sequence[Bearing]]) -> list[Fix]:
-    """`tracks` holds the recent bearings of each track, oldest first."""
+def triangulate(tracks: Mapping[TrackKey, Sequence[Bearing]]) -> list[Fix]:
+    """Return a fix for each group of tracks that must be one object.
+
+    `tracks` holds the recent bearings of each track, oldest first.
+    """
     if not 2 <= len(tracks) <= MAX_BEARINGS:
         return []
-    keys, fixes = list(tracks), []
-    for group in _groups(_could_meet([bearings[-1] for bearings in tracks.values()])):
-        members = {keys[number]: tracks[keys[number]] for number in group}
+    keys = list(tracks)
+    latest = [bearings[-1] for bearings in tracks.values()]
+    fixes = []
+    for indices in _connected_components(_match_pairs(latest)):
+        group = {keys[index]: tracks[keys[index]] for index in indices}
+        cameras = {(key.node, key.camera) for key in group}
         # Two tracks of one camera are two objects, and then nothing says which of them the others see.
-        is_clear = len({(track.node, track.camera) for track in members}) == len(members) > 1
-        if is_clear and (fix := _triangulate(members)):
+        is_unambiguous = len(cameras) == len(group)
+        if len(group) > 1 and is_unambiguous and (fix := _triangulate_group(group)):
             fixes.append(fix)
     return fixes
 
 
-def _columns(bearings: Sequence[Bearing]) -> tuple[np.ndarray, ...]:
-    starts, headings = np.stack([bearing.ray for bearing in bearings], axis=1)
-    return starts, headings, *np.array([(math.radians(b.error_deg), b.time_s, b.time_error_s) for b in bearings]).T
+def _to_arrays(bearings: Sequence[Bearing]) -> tuple[np.ndarray, ...]:
+    origins, directions = np.stack([bearing.ray for bearing in bearings], axis=1)
+    rows = [(math.radians(bearing.error_deg), bearing.time_s, bearing.time_error_s) for bearing in bearings]
+    errors_rad, times_s, time_errors_s = np.array(rows).T
+    return origins, directions, errors_rad, times_s, time_errors_s
 
 
-def _could_meet(bearings: Sequence[Bearing]) -> np.ndarray:
-    """For each pair, whether one object explains both. Pairs too near parallel to give a fix count, as rivals."""
-    starts, headings, errors, times_s, time_errors_s = _columns(bearings)
-    apart = starts[None] - starts[:, None]
-    along, cosine = np.einsum("ijk,ik->ij", apart, headings), headings @ headings.T
-    nearest_m = (along + cosine * along.T) / np.maximum(1 - cosine**2, 1e-12)
+def _match_pairs(bearings: Sequence[Bearing]) -> np.ndarray:
+    """Return a matrix that says, for each pair of bearings, whether one object could explain both.
+
+    A pair that is too near parallel to give a fix also matches, as it makes the other matches ambiguous.
+    """
+    origins, directions, errors_rad, times_s, time_errors_s = _to_arrays(bearings)
+    baselines = origins[None] - origins[:, None]
+    projections_m = np.einsum("ijk,ik->ij", baselines, directions)
+    cosines = directions @ directions.T
+    # At [i, j], the range along ray i at which it is closest to ray j.
+    closest_m = (projections_m + cosines * projections_m.T) / np.maximum(1 - cosines**2, 1e-12)
     skew_s = abs(times_s[:, None] - times_s)
-    drift = SPEED_M_S**2 * (skew_s**2 + time_errors_s[:, None] ** 2 + time_errors_s**2)
+    motion_variance = SPEED_M_S**2 * (skew_s**2 + time_errors_s[:, None] ** 2 + time_errors_s**2)
 
-    def meet_at(range_m: np.ndarray) -> np.ndarray:
-        reach = range_m[..., None] * headings[:, None]
-        miss = ((reach - reach.swapaxes(0, 1) - apart) ** 2).sum(axis=2)
-        blur = (range_m * errors[:, None]) ** 2
-        return miss <= MAX_MISS**2 * (blur + blur.T + drift)
+    def intersect_at(range_m: np.ndarray) -> np.ndarray:
+        offsets = range_m[..., None] * directions[:, None]
+        miss_squared = ((offsets - offsets.swapaxes(0, 1) - baselines) ** 2).sum(axis=2)
+        angle_variance = (range_m * errors_rad[:, None]) ** 2
+        return miss_squared <= MAX_MISS_SIGMAS**2 * (angle_variance + angle_variance.T + motion_variance)
 
-    in_range = (nearest_m >= MIN_RANGE_M) & (nearest_m <= MAX_RANGE_M)
-    far_away = meet_at(np.full_like(nearest_m, MAX_RANGE_M))
-    return (skew_s <= MAX_SKEW_S) & ((in_range & in_range.T & meet_at(nearest_m)) | far_away)
-
-
-def _groups(is_linked: np.ndarray) -> Iterator[list[int]]:
-    left = set(range(len(is_linked)))
-    while left:
-        group = [left.pop()]
-        for member in group:
-            found = left.intersection(np.flatnonzero(is_linked[member]).tolist())
-            left -= found
-            group += found
-        yield sorted(group)
+    in_range = (closest_m >= MIN_RANGE_M) & (closest_m <= MAX_RANGE_M)
+    intersect_in_range = in_range & in_range.T & intersect_at(closest_m)
+    intersect_far_away = intersect_at(np.full_like(closest_m, MAX_RANGE_M))
+    return (skew_s <= MAX_SKEW_S) & (intersect_in_range | intersect_far_away)
 
 
-def _triangulate(tracks: Mapping[TrackKey, Sequence[Bearing]]) -> Fix | None:
-    """Weighted least squares, at the latest moment that every track covers."""
+def _connected_components(adjacency: np.ndarray) -> Iterator[list[int]]:
+    unvisited = set(range(len(adjacency)))
+    while unvisited:
+        component = [unvisited.pop()]
+        for index in component:
+            neighbours = unvisited.intersection(np.flatnonzero(adjacency[index]).tolist())
+            unvisited -= neighbours
+            component += neighbours
+        yield sorted(component)
+
+
+def _triangulate_group(tracks: Mapping[TrackKey, Sequence[Bearing]]) -> Fix | None:
+    """Find one object's position by weighted least squares, at the latest time that every track covers."""
     time_s = min(bearings[-1].time_s for bearings in tracks.values())
     chosen = [min(bearings, key=lambda bearing: abs(bearing.time_s - time_s)) for bearings in tracks.values()]
-    starts, headings, errors, times_s, time_errors_s = _columns(chosen)
-    if abs(headings @ headings.T).min() > math.cos(math.radians(MIN_ANGLE_DEG)):
-        return None
-    across = np.eye(3) - headings[:, :, None] * headings[:, None]
-    drift = SPEED_M_S**2 * ((times_s - time_s) ** 2 + time_errors_s**2) + 0.01
-    ranges_m = np.ones(len(chosen))
-    for _ in range(3):
-        weights = across / ((ranges_m * errors) ** 2 + drift)[:, None, None]
-        covariance = np.linalg.inv(weights.sum(axis=0))
-        point = starts[0] + covariance @ np.einsum("nij,nj->i", weights, starts - starts[0])
-        ranges_m = ((point - starts) * headings).sum(axis=1)
-    misfit = np.einsum("ni,nij,nj->n", point - starts, weights, point - starts).max()
-    if misfit > MAX_MISS**2 or ranges_m.min() < MIN_RANGE_M or ranges_m.max() > MAX_RANGE_M:
+    origins, directions, errors_rad, times_s, time_errors_s = _to_arrays(chosen)
+    is_near_parallel = abs(directions @ directions.T).min() > math.cos(math.radians(MIN_ANGLE_DEG))
+    if is_near_parallel:
         return None
 
-    place = geodesy.to_position(point)
-    axes = geodesy.local_axes(place)
-    local = axes @ covariance @ axes.T
-    variances, directions = np.linalg.eigh(local[:2, :2])
-    minor_m, major_m = (_SPREAD * np.sqrt(variances)).tolist()
-    if major_m > ranges_m.max():  # so vague that it says nothing of the range
+    projectors = np.eye(3) - directions[:, :, None] * directions[:, None]  # onto the plane across each ray
+    motion_variance = SPEED_M_S**2 * ((times_s - time_s) ** 2 + time_errors_s**2) + 0.01
+    ranges_m = np.ones(len(chosen))
+    for _ in range(3):  # the weights depend on the ranges, which depend on the solution
+        weights = projectors / ((ranges_m * errors_rad) ** 2 + motion_variance)[:, None, None]
+        covariance = np.linalg.inv(weights.sum(axis=0))
+        point = origins[0] + covariance @ np.einsum("nij,nj->i", weights, origins - origins[0])
+        ranges_m = ((point - origins) * directions).sum(axis=1)
+    mahalanobis_squared = np.einsum("ni,nij,nj->n", point - origins, weights, point - origins)
+    if mahalanobis_squared.max() > MAX_MISS_SIGMAS**2 or ranges_m.min() < MIN_RANGE_M or ranges_m.max() > MAX_RANGE_M:
+        return None
+
+    position = geodesy.ecef_to_geodetic(point)
+    axes = geodesy.enu_axes(position)
+    enu_covariance = axes @ covariance @ axes.T
+    variances, ellipse_axes = np.linalg.eigh(enu_covariance[:2, :2])
+    minor_m, major_m = (_SIGMAS_95 * np.sqrt(variances)).tolist()
+    if major_m > ranges_m.max():  # so uncertain that it says nothing of the range
         return None
     return Fix(
         tuple(tracks),
         time_s,
-        **place.model_dump(),
-        height_m=place.altitude_m - min(bearing.camera.altitude_m for bearing in chosen),
+        **position.model_dump(),
+        height_m=position.altitude_m - min(bearing.camera.altitude_m for bearing in chosen),
         major_m=major_m,
         minor_m=minor_m,
-        major_azimuth_deg=math.degrees(math.atan2(*directions[:, 1])) % 180,
-        vertical_m=_SPREAD * math.sqrt(local[2, 2]),
+        major_azimuth_deg=math.degrees(math.atan2(*ellipse_axes[:, 1])) % 180,
+        vertical_m=_SIGMAS_95 * math.sqrt(enu_covariance[2, 2]),
     )

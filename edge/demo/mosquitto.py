@@ -1,4 +1,4 @@
-"""A Mosquitto broker of our own, on loopback."""
+"""Run a private Mosquitto broker on loopback."""
 
 import os
 import shutil
@@ -15,6 +15,7 @@ HOST = "127.0.0.1"
 
 
 def free_port(kind: socket.SocketKind = socket.SOCK_STREAM) -> int:
+    """Return a loopback port that is free at this moment."""
     with socket.socket(type=kind) as placeholder:
         placeholder.bind((HOST, 0))
         return placeholder.getsockname()[1]
@@ -22,6 +23,7 @@ def free_port(kind: socket.SocketKind = socket.SOCK_STREAM) -> int:
 
 @contextmanager
 def mosquitto(folder: Path, port: int, settings: str = "") -> Iterator[subprocess.Popen[bytes]]:
+    """Run Mosquitto until the block ends. `settings` are further lines for its config file."""
     program = shutil.which("mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
     if program is None:
         raise DroneEdgeError("the demo needs Mosquitto: sudo apt-get install mosquitto")
@@ -29,13 +31,13 @@ def mosquitto(folder: Path, port: int, settings: str = "") -> Iterator[subproces
     config.write_text(f"listener {port} {HOST}\nallow_anonymous true\nlog_dest none\n{settings}")
     with subprocess.Popen([program, "-c", config], start_new_session=True) as process:
         try:
-            _wait_for(port, process)
+            _wait_until_listening(port, process)
             yield process
         finally:
             process.kill()
 
 
-def _wait_for(port: int, process: subprocess.Popen[bytes]) -> None:
+def _wait_until_listening(port: int, process: subprocess.Popen[bytes]) -> None:
     deadline = time.monotonic() + 10
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection((HOST, port)):

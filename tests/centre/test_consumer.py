@@ -10,7 +10,7 @@ import pytest
 
 from drone_edge.broker import Broker
 from drone_edge.centre import consumer as consumer_module
-from drone_edge.centre import ledger
+from drone_edge.centre import deduplication
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Alert, Gap, Unreadable
 from drone_edge.core.errors import InputError
@@ -46,13 +46,14 @@ def numbers(alerts):
 
 
 def test_resends_reordering_and_rubbish(broker, monkeypatch):
-    monkeypatch.setattr(ledger, "PATIENCE_S", 0.5)
     broker.start()
     node, topic = broker.listen("none"), event()[0]
     with subscribed(broker.url) as consumer:
         for message in (event(1), (topic, b"\xff"), event(3), event(1), (topic, b" " * 500_000), event(2), event(7)):
             node.publish(*message)
-        received = receive(7, consumer)
+        received = receive(6, consumer)
+        monkeypatch.setattr(deduplication, "GAP_DELAY_S", 0)
+        received += receive(1, consumer)
     assert list(map(type, received)) == [Alert, Unreadable, Alert, Unreadable, Alert, Alert, Gap]
     assert (numbers(received[i] for i in (0, 2, 4, 5)), received[-1]) == ([1, 3, 2, 7], Gap(NODE, "e", 4, 6))
 
@@ -108,7 +109,7 @@ def test_a_group_shares_the_alerts_and_sees_no_gap(broker):
             node.publish(*event(sequence))
         shares = [numbers(receive(10, consumer)) for consumer in (first, second)]
         assert sorted(shares[0] + shares[1]) == list(range(20))
-        assert first.ledger.new_gaps(sys.maxsize) == []
+        assert first.deduplicator.new_gaps(sys.maxsize) == []
 
 
 def test_the_manuals_bridge_holds_alerts_while_the_central_broker_is_down(broker, tmp_path):

@@ -109,7 +109,7 @@ def test_a_track_is_the_same_in_any_order_of_arrival(order):
 )
 def test_search(history, search, expected):
     history.store([at(1, 1), at(2, 2, node="hafen/süd"), at(3, 3, test=True)], NOW)
-    history.judge([1], "false_alarm", "", NOW)
+    history.set_verdict([1], "false_alarm", "", NOW)
     assert [track["data"]["sequence"] for track in history.search(Search(**search))] == expected
 
 
@@ -152,7 +152,7 @@ def negatives(history, tmp_path):
         history.store([found, Snapshot(NODE, f"t-{number}", image)], NOW)
     with pytest.raises(InputError, match="no false alarm"):
         write_negatives(history, Search(), [], io.BytesIO())
-    history.judge([1, 2, 3], "false_alarm", "", NOW)
+    history.set_verdict([1, 2, 3], "false_alarm", "", NOW)
     write_negatives(history, Search(), ["drone", "bird"], file := io.BytesIO())
     zipfile.ZipFile(file).extractall(tmp_path / "set")
     return tmp_path / "set"

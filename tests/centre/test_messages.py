@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drone_edge.centre import messages
-from drone_edge.centre.ledger import Ledger
+from drone_edge.centre.deduplication import Deduplicator
 from drone_edge.centre.messages import Alert, Availability, Gap, Reader, Unreadable
-from drone_edge.centre.roster import Roster
+from drone_edge.centre.node_registry import NodeRegistry
 from drone_edge.core.errors import DroneEdgeError, InputError
 from tests.support.centre import NODE, alert, event, health
 
@@ -86,41 +86,41 @@ def test_age_is_right_whatever_the_nodes_clock_says(monkeypatch, clock_s, is_syn
     assert (NOW - read.captured_s, read.is_late) == (age_s, age_s > 10)
 
 
-def take(ledger, numbers, received_s=NOW):
-    fresh = [each for each in (alert(n, received_s=received_s) for n in numbers) if ledger.is_new(each)]
+def take(deduplicator, numbers, received_s=NOW):
+    fresh = [each for each in (alert(n, received_s=received_s) for n in numbers) if deduplicator.is_new(each)]
     for each in fresh:
-        ledger.count(each)
+        deduplicator.record_sequence(each)
     return [each.event.data.sequence for each in fresh]
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=60))
 def test_any_order_gives_each_alert_once_and_exactly_the_gaps(numbers):
-    ledger = Ledger(None)
-    assert take(ledger, numbers) == list(dict.fromkeys(numbers))
-    assert ledger.new_gaps(NOW + 1) == []
-    lost = sorted(number for gap in ledger.new_gaps(NOW + 60) for number in range(gap.first, gap.last + 1))
+    deduplicator = Deduplicator(None)
+    assert take(deduplicator, numbers) == list(dict.fromkeys(numbers))
+    assert deduplicator.new_gaps(NOW + 1) == []
+    lost = sorted(number for gap in deduplicator.new_gaps(NOW + 60) for number in range(gap.first, gap.last + 1))
     assert lost == sorted(set(range(min(numbers), max(numbers))).difference(numbers))
-    assert (ledger.new_gaps(NOW + 61), ledger.missing().get(NODE, 0)) == ([], len(lost))
-    assert (take(ledger, lost), ledger.missing()) == (lost, {})
+    assert (deduplicator.new_gaps(NOW + 61), deduplicator.missing_counts().get(NODE, 0)) == ([], len(lost))
+    assert (take(deduplicator, lost), deduplicator.missing_counts()) == (lost, {})
 
 
 def test_a_backlog_that_is_still_arriving_is_no_gap():
-    ledger = Ledger(None)
-    take(ledger, [1, 100])
+    deduplicator = Deduplicator(None)
+    take(deduplicator, [1, 100])
     for number in range(2, 50):
-        take(ledger, [number], NOW + 5 * number)
-        assert ledger.new_gaps(NOW + 5 * number + 4) == []
-    assert ledger.new_gaps(NOW + 1000) == [Gap(NODE, "e", 50, 99)]
+        take(deduplicator, [number], NOW + 5 * number)
+        assert deduplicator.new_gaps(NOW + 5 * number + 4) == []
+    assert deduplicator.new_gaps(NOW + 1000) == [Gap(NODE, "e", 50, 99)]
 
 
 def test_a_session_of_format_1_opens_and_only_once(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "session")) as db:
         db.executescript(SESSION_FORMAT_1)
-    with closing(Ledger(path)) as ledger:
-        assert (ledger.client_id, take(ledger, [1, 2, 4])) == ("de0123456789ABCDEF0123", [2])
-        assert ledger.new_gaps(NOW + 60) == [Gap(NODE, "e", 3, 3)]
+    with closing(Deduplicator(path)) as deduplicator:
+        assert (deduplicator.client_id, take(deduplicator, [1, 2, 4])) == ("de0123456789ABCDEF0123", [2])
+        assert deduplicator.new_gaps(NOW + 60) == [Gap(NODE, "e", 3, 3)]
         with pytest.raises(DroneEdgeError, match="another program"):
-            Ledger(path)
+            Deduplicator(path)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_another_file_is_refused_and_left_alone(tmp_path, script, cause):
             db.executescript(script)
     before = path.read_bytes()
     with pytest.raises(InputError, match=cause):
-        Ledger(path)
+        Deduplicator(path)
     assert path.read_bytes() == before
 
 
@@ -151,15 +151,15 @@ def test_another_file_is_refused_and_left_alone(tmp_path, script, cause):
     ],
 )
 def test_a_node_has_a_state(heard, after_s, state):
-    reader, roster = Reader(), Roster()
+    reader, registry = Reader(), NodeRegistry()
     for message in (health(time_s=NOW), *heard):
-        roster.hear(reader.read(*message, NOW))
-    assert roster.members[NODE].state(NOW + after_s)[0] == state
-    roster.hear(Availability(NODE, ""))
-    assert not roster.members
+        registry.update(reader.read(*message, NOW))
+    assert registry.nodes[NODE].state(NOW + after_s)[0] == state
+    registry.update(Availability(NODE, ""))
+    assert not registry.nodes
 
 
 def test_an_old_retained_report_does_not_make_a_node_look_well():
-    roster = Roster()
-    roster.hear(Reader().read(*health(time_s=NOW - 3600), NOW, is_retained=True))
-    assert roster.members[NODE].state(NOW)[0] == "offline"
+    registry = NodeRegistry()
+    registry.update(Reader().read(*health(time_s=NOW - 3600), NOW, is_retained=True))
+    assert registry.nodes[NODE].state(NOW)[0] == "offline"

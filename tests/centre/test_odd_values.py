@@ -8,7 +8,7 @@ from drone_edge.centre.airspace import Airspace
 from drone_edge.centre.bridges import cot
 from drone_edge.centre.console.exports import csv_chunks
 from drone_edge.centre.console.history import History, Search
-from drone_edge.centre.ledger import Ledger
+from drone_edge.centre.deduplication import Deduplicator
 from drone_edge.centre.messages import Alert, Reader
 from tests.support.centre import event, sight
 
@@ -29,18 +29,18 @@ ODD = st.one_of(
 @settings(max_examples=150)
 @given(ODD)
 def test_no_value_in_an_alert_stops_what_handles_it(odd):
-    airspace, history, ledger = Airspace(), History(None), Ledger(None)
+    airspace, history, deduplicator = Airspace(), History(None), Deduplicator(None)
     for number, (x, changes) in enumerate([(-150, {}), (150, odd)]):
         fields = {"sequence": number, "time_s": NOW, "camera": f"cam{number}"} | sight((x, 0, 0), (0, 260, 40))
         message = Reader().read(*event(**fields | changes), NOW)
         airspace.hear(message)
         json.dumps(history.tracks(history.store([message], NOW)), allow_nan=False)
-        if isinstance(message, Alert) and ledger.is_new(message):
-            ledger.count(message)
+        if isinstance(message, Alert) and deduplicator.is_new(message):
+            deduplicator.record_sequence(message)
         assert str(message).isprintable()
-    history.place(fixes := airspace.fixes(NOW))
-    shown = [ElementTree.fromstring(mark.xml(uid)) for uid, mark in cot.marks(airspace.sightings, fixes).items()]
+    history.store_fixes(fixes := airspace.fixes(NOW))
+    shown = [ElementTree.fromstring(each.to_xml(uid)) for uid, each in cot.events(airspace.tracks, fixes).items()]
     assert shown
     assert all(abs(float(each.find("point").get("lat"))) <= 90 for each in shown)
     assert b"cam0" in b"".join(csv_chunks(history, Search()))
-    assert len(ledger.new_gaps(NOW + 60)) <= 1
+    assert len(deduplicator.new_gaps(NOW + 60)) <= 1

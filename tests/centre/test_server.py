@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from drone_edge.centre.console import desk
-from drone_edge.centre.console.guard import read_users
+from drone_edge.centre.console import hub
+from drone_edge.centre.console.auth import read_users
 from drone_edge.centre.console.server import Listening
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.demo.mosquitto import free_port
@@ -69,7 +69,7 @@ def test_the_page_may_be_linked_to_but_not_framed_or_posted_to_by_a_form(url):
         ("/api/verdict", {"tracks": [1], "verdict": "hostile"}, 400, "verdict"),
         ("/api/hard-negatives.zip", None, 400, "no false alarm"),
         ("/api/snapshots/7.jpg", None, 404, "no such snapshot"),
-        ("/static/..%2Fguard.py", None, 404, "Not Found"),
+        ("/static/..%2Fauth.py", None, 404, "Not Found"),
     ],
 )
 def test_a_bad_request_is_told_why(url, path, body, status, cause):
@@ -117,7 +117,7 @@ def test_a_login_outlives_a_restart_but_not_a_new_password(broker, tmp_path, use
 
 
 def test_an_alert_that_cannot_be_stored_stays_with_the_broker(broker, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(desk, "RETRY_S", 0.05)
+    monkeypatch.setattr(hub, "RETRY_S", 0.05)
     broker.start()
     node, folder = broker.listen("none"), tmp_path / "console"
 

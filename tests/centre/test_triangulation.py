@@ -9,7 +9,7 @@ from benchmarks.triangulation import simulate
 from drone_edge.centre import geodesy
 from drone_edge.centre.airspace import Airspace
 from drone_edge.centre.messages import Report
-from drone_edge.centre.triangulation import Bearing, TrackKey, find_fixes
+from drone_edge.centre.triangulation import Bearing, TrackKey, triangulate
 from drone_edge.contract import Tracks, utc
 from drone_edge.core.pose import Pose, Position
 from tests.support.centre import FIELD, alert, sight
@@ -25,12 +25,12 @@ def fixes_of(*sights):
         position, *angles = sight(camera, target).values()
         bearing = Bearing(Position(**position), *angles, sum(time_s))
         tracks[TrackKey(f"site/{camera}", "cam0", str(number))] = [bearing]
-    return find_fixes(tracks)
+    return triangulate(tracks)
 
 
 def place(fix):
     position = Position(**vars(fix))
-    return geodesy.local_axes(FIELD) @ (geodesy.to_metres(position) - geodesy.to_metres(FIELD))
+    return geodesy.enu_axes(FIELD) @ (geodesy.geodetic_to_ecef(position) - geodesy.geodetic_to_ecef(FIELD))
 
 
 @pytest.mark.parametrize(
@@ -53,21 +53,21 @@ def test_a_pixel_has_a_bearing(heading, tilt, centre, expected):
 
 def test_the_ellipsoid_has_its_published_size():
     equator, pole = (Position(latitude_deg=latitude, longitude_deg=90, altitude_m=0) for latitude in (0, 90))
-    assert geodesy.to_metres(equator) == pytest.approx([0, 6378137, 0], abs=0.01)
-    assert geodesy.to_metres(pole) == pytest.approx([0, 0, 6356752.314], abs=0.01)
+    assert geodesy.geodetic_to_ecef(equator) == pytest.approx([0, 6378137, 0], abs=0.01)
+    assert geodesy.geodetic_to_ecef(pole) == pytest.approx([0, 0, 6356752.314], abs=0.01)
 
 
 @given(st.floats(-90, 90), st.floats(-180, 180), st.floats(-400, 9000))
 def test_positions_survive_the_round_trip(latitude, longitude, altitude):
-    point = geodesy.to_metres(Position(latitude_deg=latitude, longitude_deg=longitude, altitude_m=altitude))
-    assert geodesy.to_metres(geodesy.to_position(point)) == pytest.approx(point, abs=0.01)
+    point = geodesy.geodetic_to_ecef(Position(latitude_deg=latitude, longitude_deg=longitude, altitude_m=altitude))
+    assert geodesy.geodetic_to_ecef(geodesy.ecef_to_geodetic(point)) == pytest.approx(point, abs=0.01)
 
 
 @pytest.mark.parametrize("is_synced", [True, False])
-def test_crossings_at_300_m_are_within_their_uncertainty(is_synced):
+def test_triangulated_fixes_at_300_m_are_within_their_uncertainty(is_synced):
     result = simulate(400, is_synced=is_synced)
-    assert result.fixed > 0.97
-    assert result.inside >= 0.95
+    assert result.fix_fraction > 0.97
+    assert result.inside_fraction >= 0.95
     assert result.stated_m < 4 * result.error_m
 
 
@@ -95,7 +95,7 @@ def test_two_bearings_give_the_place_and_a_third_narrows_it():
         pytest.param([(WEST, (0, 3000, 300)), (EAST, (0, 3000, 300)), (EAST, (-135, 300, 30))], id="a far rival"),
     ],
 )
-def test_doubt_gives_no_fix(sights):
+def test_ambiguous_bearings_give_no_fix(sights):
     assert fixes_of(*sights) == []
 
 
@@ -113,7 +113,7 @@ def watched(**second):
 
 
 @pytest.mark.parametrize("second", [{"test": True}, {"node": "b/east"}, {"time_s": NOW - 600}, {"azimuth_deg": None}])
-def test_only_live_bearings_of_one_site_cross(second):
+def test_only_live_bearings_of_one_site_are_triangulated(second):
     assert watched().fixes(NOW)
     assert not watched(**second).fixes(NOW)
 
@@ -128,10 +128,10 @@ def test_a_fix_follows_the_tracks_and_ends_with_either():
     for sequence, kind in ((3, "end"), (2, "update")):
         fields = {"node": "a/east", "track_id": "t-1", "time_s": NOW + 4, "received_s": NOW + 4}
         airspace.hear(alert(sequence, kind, **fields, **sight(EAST, moved)))
-    assert (airspace.fixes(NOW + 4), len(airspace.sightings)) == ([], 1)
+    assert (airspace.fixes(NOW + 4), len(airspace.tracks)) == ([], 1)
 
 
 def test_a_fix_grows_old_and_silent_tracks_are_forgotten():
     airspace = watched()
-    assert (airspace.fixes(NOW + 20), len(airspace.sightings)) == ([], 2)
-    assert (airspace.fixes(NOW + 60), len(airspace.sightings)) == ([], 0)
+    assert (airspace.fixes(NOW + 20), len(airspace.tracks)) == ([], 2)
+    assert (airspace.fixes(NOW + 60), len(airspace.tracks)) == ([], 0)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from drone_edge.centre import geodesy
-from drone_edge.centre.triangulation import Bearing, TrackKey, find_fixes
-from drone_edge.demo.flight import FIELD, POLES, PoleCamera, drone_place
+from drone_edge.centre.triangulation import Bearing, TrackKey, triangulate
+from drone_edge.demo.flight import FIELD, POLES, PoleCamera, drone_enu_m
 from tests.support.command import drone_edge
 
 
@@ -17,8 +17,8 @@ def test_both_cameras_film_the_drone_where_it_flies():
         rows, columns = np.nonzero((empty - before > 30) & (empty - after > 30))  # only the drone hovers
         bearing = camera.pose.bearing((columns.min(), rows.min(), columns.max(), rows.max()), empty.shape[::-1])
         tracks[TrackKey(name, "cam0", "1")] = [Bearing(camera.pose, *bearing, 0)]
-    (fix,) = find_fixes(tracks)
-    truth = geodesy.offset(FIELD, drone_place(9.6))
+    (fix,) = triangulate(tracks)
+    truth = geodesy.enu_to_geodetic(FIELD, drone_enu_m(9.6))
     assert (fix.latitude_deg, fix.longitude_deg) == pytest.approx((truth.latitude_deg, truth.longitude_deg), abs=5e-6)
     assert fix.altitude_m == pytest.approx(truth.altitude_m, abs=0.5)
 

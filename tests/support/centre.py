@@ -58,7 +58,7 @@ def sight(camera_m, object_m):
     """The fields of an alert from a camera at one place on `FIELD`, of an object at another."""
     east, north, up = np.subtract(object_m, camera_m)
     return {
-        "camera_position": geodesy.offset(FIELD, np.array(camera_m)).model_dump(),
+        "camera_position": geodesy.enu_to_geodetic(FIELD, np.array(camera_m)).model_dump(),
         "azimuth_deg": math.degrees(math.atan2(east, north)) % 360,
         "elevation_deg": math.degrees(math.atan2(up, math.hypot(east, north))),
         "bearing_error_deg": 1.0,

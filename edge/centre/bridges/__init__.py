@@ -1,1 +1,1 @@
-"""The live image, passed on to systems that a centre already runs."""
+"""Bridges that pass the open tracks and fixes on to systems that a centre already runs."""

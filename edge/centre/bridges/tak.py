@@ -1,4 +1,4 @@
-"""Keep a TAK server or network showing a set of marks."""
+"""Send Cursor-on-Target events to a TAK server or network."""
 
 import asyncio
 import logging
@@ -10,17 +10,22 @@ from urllib.parse import urlsplit
 
 import pytak
 
-from drone_edge.centre.bridges.cot import STALE_S, Mark, deletion
+from drone_edge.centre.bridges.cot import STALE_S, CotEvent, deletion_xml
 from drone_edge.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
-EVERY_S, RETRY_S, ANSWER_S = 0.5, 2.0, 10.0
+SEND_INTERVAL_S = 0.5
+RETRY_S = 2.0
+ANSWER_S = 10.0  # a server that takes longer to connect or to accept data counts as dead
 _SCHEMES = {"tcp": "tcp", "tls": "tls", "udp": "udp+wo", "udp+wo": "udp+wo"}  # write-only binds no port
 
 
 class Tak:
-    """Set `marks` at any time. After an outage it sends what is then true, and nothing older."""
+    """Keeps a TAK map showing `events`, which may be set at any time.
+
+    After an outage it sends the current events, and nothing older.
+    """
 
     def __init__(self, url: str) -> None:
         try:
@@ -32,17 +37,18 @@ class Tak:
             raise InputError("--tak is tcp://, tls:// or udp://, then host:port") from None
         settings = {name: value for name, value in os.environ.items() if name.startswith("PYTAK_")}
         self._config = settings | {"COT_URL": self._url}
-        self.marks: dict[str, Mark] = {}
-        self._shown: dict[str, tuple[Mark, float]] = {}
+        self.events: dict[str, CotEvent] = {}
+        self._sent: dict[str, tuple[CotEvent, float]] = {}
         self._fault = ""
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Send the events until cancelled, and reconnect when needed."""
         while True:
             try:
-                await self._serve(*await self._connect())
+                await self._send_until_closed(*await self._connect())
             except (OSError, asyncio.TimeoutError) as error:
-                if self._fault != (fault := str(error) or "it does not answer"):
+                fault = str(error) or "it does not answer"
+                if fault != self._fault:
                     log.warning("no connection to %s: %s; retrying", self._url, fault)
                 self._fault = fault
             await asyncio.sleep(RETRY_S)
@@ -55,33 +61,36 @@ class Tak:
                 f"cannot use {self._url}: {error.__cause__ or error}; see the PYTAK_TLS_* variables"
             ) from None
 
-    async def _serve(self, reader: Any, writer: Any) -> None:
+    async def _send_until_closed(self, reader: Any, writer: Any) -> None:
         log.info("sending to %s", self._url)
-        sender, since_s = pytak.TXWorker(asyncio.Queue(), self._config, writer), time.monotonic()
-        listening = asyncio.ensure_future(_discard(reader))
+        sender = pytak.TXWorker(asyncio.Queue(), self._config, writer)
+        connected_s = time.monotonic()
+        reading = asyncio.ensure_future(_discard_input(reader))
         with closing(writer):
             try:
-                while not listening.done():
-                    await asyncio.wait_for(self._send_changes(sender, since_s), ANSWER_S)
-                    await asyncio.wait([listening], timeout=EVERY_S)
-                await listening
+                while not reading.done():
+                    await asyncio.wait_for(self._send_changes(sender, connected_s), ANSWER_S)
+                    await asyncio.wait([reading], timeout=SEND_INTERVAL_S)
+                await reading
             finally:
-                listening.cancel()
+                reading.cancel()
 
     async def _send_changes(self, sender: Any, connected_s: float) -> None:
-        marks, now_s = self.marks, time.monotonic()
-        for uid, mark in marks.items():
-            shown, shown_s = self._shown.get(uid, (None, 0.0))
-            if mark != shown or shown_s < max(connected_s, now_s - STALE_S / 3):
-                await sender.send_data(mark.xml(uid))
-                self._shown[uid] = mark, now_s
-        for uid in self._shown.keys() - marks.keys():
-            await sender.send_data(deletion(uid, self._shown[uid][0]))
-            del self._shown[uid]
+        events = self.events
+        now_s = time.monotonic()
+        for uid, event in events.items():
+            sent, sent_s = self._sent.get(uid, (None, 0.0))
+            needs_refresh = sent_s < max(connected_s, now_s - STALE_S / 3)
+            if event != sent or needs_refresh:
+                await sender.send_data(event.to_xml(uid))
+                self._sent[uid] = event, now_s
+        for uid in self._sent.keys() - events.keys():
+            await sender.send_data(deletion_xml(uid, self._sent[uid][0]))
+            del self._sent[uid]
 
 
-async def _discard(reader: Any) -> None:
-    """A server sends everyone's events, and drops a client that does not read them."""
+async def _discard_input(reader: Any) -> None:
+    """Read and discard all input. A server sends everyone's events, and drops a client that does not read them."""
     if reader is None:
         await asyncio.Future()
     while await reader.read(1 << 16):

@@ -1,1 +1,1 @@
-"""The web page for the person on watch, and the history behind it."""
+"""The operator's web page, and the history behind it."""

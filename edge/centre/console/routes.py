@@ -13,32 +13,34 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, Field, ValidationError
 
-from drone_edge.centre.console.desk import Desk
+from drone_edge.centre.console.auth import Auth
 from drone_edge.centre.console.exports import csv_chunks, write_negatives
-from drone_edge.centre.console.guard import Guard
-from drone_edge.centre.console.history import BOARD, History, Search, Verdict
+from drone_edge.centre.console.history import MAX_LIVE_TRACKS, History, Search, Verdict
+from drone_edge.centre.console.hub import Hub
 from drone_edge.core.errors import InputError, describe
 
 STATIC = Path(__file__).with_name("static")
-MAX_UNSENT = 200  # a page further behind is cut off, and starts afresh
+MAX_UNSENT = 200  # a page further behind is disconnected, and gets the whole state when it reconnects
 
 Result = TypeVar("Result")
 TrackId = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class _Judgement(BaseModel):
-    tracks: list[TrackId] = Field(max_length=BOARD)
+class _VerdictRequest(BaseModel):
+    tracks: list[TrackId] = Field(max_length=MAX_LIVE_TRACKS)
     verdict: Verdict | None
 
 
-class _UpTo(BaseModel):
+class _AcknowledgeAllRequest(BaseModel):
     up_to: TrackId
 
 
-def make_app(desk: Desk, guard: Guard, history_file: Path) -> web.Application:
-    app, routes = web.Application(middlewares=[_explain], client_max_size=1 << 16), web.RouteTableDef()
+def make_app(hub: Hub, auth: Auth, history_file: Path) -> web.Application:
+    """Return the console's aiohttp application."""
+    app = web.Application(middlewares=[_errors_to_responses], client_max_size=1 << 16)
+    routes = web.RouteTableDef()
 
-    async def read(action: Callable[[History], Result]) -> Result:
+    async def read_history(action: Callable[[History], Result]) -> Result:
         def on_thread() -> Result:
             with closing(History(history_file)) as history:
                 return action(history)
@@ -47,47 +49,47 @@ def make_app(desk: Desk, guard: Guard, history_file: Path) -> web.Application:
 
     @routes.get("/")
     async def page(request: web.Request) -> web.FileResponse:
-        return web.FileResponse(STATIC / ("login.html" if guard.operator(request) is None else "index.html"))
+        return web.FileResponse(STATIC / ("login.html" if auth.operator(request) is None else "index.html"))
 
     @routes.get("/api/operator")
     async def operator(request: web.Request) -> web.Response:
-        return web.json_response(guard.operator(request))
+        return web.json_response(auth.operator(request))
 
     @routes.get("/api/live")
     async def live(request: web.Request) -> web.WebSocketResponse:
-        return await _stream(request, desk)
+        return await _stream_updates(request, hub)
 
     @routes.post("/api/verdict")
-    async def judge(request: web.Request) -> web.Response:
-        asked = _Judgement.model_validate_json(await request.read())
-        await asyncio.to_thread(desk.judge, asked.tracks, asked.verdict, guard.operator(request) or "")
+    async def set_verdict(request: web.Request) -> web.Response:
+        body = _VerdictRequest.model_validate_json(await request.read())
+        await asyncio.to_thread(hub.set_verdict, body.tracks, body.verdict, auth.operator(request) or "")
         return web.Response(status=204)
 
     @routes.post("/api/acknowledge-all")
     async def acknowledge_all(request: web.Request) -> web.Response:
-        asked = _UpTo.model_validate_json(await request.read())
-        await asyncio.to_thread(desk.acknowledge_all, asked.up_to, guard.operator(request) or "")
+        body = _AcknowledgeAllRequest.model_validate_json(await request.read())
+        await asyncio.to_thread(hub.acknowledge_all, body.up_to, auth.operator(request) or "")
         return web.Response(status=204)
 
     @routes.get("/api/history")
     async def search(request: web.Request) -> web.Response:
-        return web.json_response(await read(partial(History.search, search=_search(request))))
+        return web.json_response(await read_history(partial(History.search, search=_parse_search(request))))
 
     @routes.get("/api/snapshots/{track:[0-9]{1,18}}.jpg")
     async def snapshot(request: web.Request) -> web.Response:
-        if jpeg := await read(partial(History.snapshot, track=int(request.match_info["track"]))):
+        if jpeg := await read_history(partial(History.snapshot, track=int(request.match_info["track"]))):
             return web.Response(body=jpeg, content_type="image/jpeg")
         raise web.HTTPNotFound(text="there is no such snapshot")
 
     @routes.get("/api/alerts.csv")
     async def export_csv(request: web.Request) -> web.StreamResponse:
         with closing(await asyncio.to_thread(History, history_file)) as history:
-            return await _download(request, "text/csv; charset=utf-8", csv_chunks(history, _search(request)))
+            return await _download(request, "text/csv; charset=utf-8", csv_chunks(history, _parse_search(request)))
 
     @routes.get("/api/hard-negatives.zip")
     async def export_negatives(request: web.Request) -> web.StreamResponse:
         with tempfile.TemporaryFile() as file:
-            await read(lambda history: write_negatives(history, _search(request), desk.labels(), file))
+            await read_history(lambda history: write_negatives(history, _parse_search(request), hub.labels(), file))
             file.seek(0)
             return await _download(request, "application/zip", iter(partial(file.read, 1 << 20), b""))
 
@@ -101,16 +103,16 @@ def make_app(desk: Desk, guard: Guard, history_file: Path) -> web.Application:
         raise web.HTTPNotFound
 
     app.add_routes(routes)
-    guard.install(app)
+    auth.install(app)
     return app
 
 
-def _search(request: web.Request) -> Search:
+def _parse_search(request: web.Request) -> Search:
     return Search.model_validate(dict(request.query))
 
 
 @web.middleware
-async def _explain(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors_to_responses(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except ValidationError as error:
@@ -130,7 +132,7 @@ async def _download(request: web.Request, content_type: str, chunks: Iterator[by
     return response
 
 
-async def _stream(request: web.Request, desk: Desk) -> web.WebSocketResponse:
+async def _stream_updates(request: web.Request, hub: Hub) -> web.WebSocketResponse:
     socket = web.WebSocketResponse(heartbeat=20, compress=False, max_msg_size=1024, timeout=1)
     await socket.prepare(request)
     unsent: asyncio.Queue[str] = asyncio.Queue(MAX_UNSENT)
@@ -141,22 +143,23 @@ async def _stream(request: web.Request, desk: Desk) -> web.WebSocketResponse:
             while True:
                 await socket.send_str(await unsent.get())
 
-    def put(news: str) -> None:
+    def put(update: str) -> None:
         if unsent.full():
             sending.cancel()
         else:
-            unsent.put_nowait(news)
+            unsent.put_nowait(update)
 
-    def listener(news: str) -> None:
-        loop.call_soon_threadsafe(put, news)
+    def listener(update: str) -> None:
+        loop.call_soon_threadsafe(put, update)
 
-    # The page says nothing, so whatever is received means that it has gone.
-    sending, receiving = asyncio.create_task(send()), asyncio.create_task(socket.receive())
+    # The page sends nothing, so whatever is received means that it has gone.
+    sending = asyncio.create_task(send())
+    receiving = asyncio.create_task(socket.receive())
     try:
-        await asyncio.to_thread(desk.join, listener)
+        await asyncio.to_thread(hub.subscribe, listener)
         await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
     finally:
         sending.cancel()
         receiving.cancel()
-        await asyncio.to_thread(desk.leave, listener)
+        await asyncio.to_thread(hub.unsubscribe, listener)
     return socket

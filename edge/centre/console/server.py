@@ -12,9 +12,9 @@ from pathlib import Path
 from aiohttp import web
 
 from drone_edge.broker import Broker, is_loopback
-from drone_edge.centre.console.desk import Desk
-from drone_edge.centre.console.guard import Guard, read_users
+from drone_edge.centre.console.auth import Auth, read_users
 from drone_edge.centre.console.history import History
+from drone_edge.centre.console.hub import Hub
 from drone_edge.centre.console.routes import make_app
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Message
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Listening:
-    """Where the page is served, and to whom. Port 0 takes any that is free."""
+    """The web server's address, users and certificate. Port 0 means any free port."""
 
     host: str = "127.0.0.1"
     port: int = 0
@@ -48,6 +48,7 @@ class Listening:
             )
 
     def tls(self) -> ssl.SSLContext | None:
+        """Return the SSL context for HTTPS, or None for plain HTTP."""
         if not self.certificate:
             return None
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -71,19 +72,20 @@ def run_console(
     on_ready: Callable[[str], object],
     on_message: Callable[[Message], None] = lambda _: None,
 ) -> None:
-    """Serve until `stop` is set. `on_ready` is given the page's address."""
-    users, tls = read_users(listening.users) if listening.users else {}, listening.tls()
+    """Serve the console until `stop` is set. `on_ready` is given the page's address."""
+    users = read_users(listening.users) if listening.users else {}
+    tls = listening.tls()
     history_file = folder / "history.sqlite"
 
-    async def serve(desk: Desk) -> None:
-        app = make_app(desk, Guard(users, folder / "login.key"), history_file)
+    async def serve(hub: Hub) -> None:
+        app = make_app(hub, Auth(users, folder / "login.key"), history_file)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
             await _listen(runner, listening, tls)
             host = f"[{listening.host}]" if ":" in listening.host else listening.host
             on_ready(f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}/")
-            await asyncio.to_thread(desk.run, stop)
+            await asyncio.to_thread(hub.run, stop)
         finally:
             await runner.cleanup()
 
@@ -95,7 +97,7 @@ def run_console(
             consumer.require_subscription()
         except DroneEdgeError as error:
             log.warning("%s; retrying", error)
-        asyncio.run(serve(Desk(consumer, history, keep_days, on_message)))
+        asyncio.run(serve(Hub(consumer, history, keep_days, on_message)))
 
 
 async def _listen(runner: web.AppRunner, listening: Listening, tls: ssl.SSLContext | None) -> None:

@@ -1,4 +1,7 @@
-"""A consumer's memory: its name at the broker, the alerts that it has had, and the holes between them."""
+"""Deduplication of alerts, and detection of gaps in their sequence numbers.
+
+A hole is a range of sequence numbers that have not arrived. One that lasts is reported as a `Gap`.
+"""
 
 import json
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ from drone_edge.database import open_database
 
 FORMAT_VERSION = 1
 REMEMBERED_ALERTS = 200_000  # twice what a node's outbox holds
-PATIENCE_S = 10.0  # a node sends live alerts ahead of its backlog, so a fresh hole is no loss
+GAP_DELAY_S = 10.0  # a node sends live alerts ahead of its backlog, so a new hole may still be filled
 REMEMBERED_GAPS_S = 24 * 3600
 
 _SCHEMA = """
@@ -25,8 +28,12 @@ CREATE INDEX by_stream ON holes (node, epoch, first);
 """
 
 
-class Ledger:
-    """For one thread. Changes last only if made in a `transaction` that succeeds."""
+class Deduplicator:
+    """Remembers which alerts a consumer has received, and which are missing.
+
+    Its database is the consumer's session file, which also holds the MQTT client id and the subscribed topics.
+    Only one thread may use it. Changes are kept only if they are made in a `transaction` that succeeds.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self._db = open_database(path, _SCHEMA, FORMAT_VERSION, exclusive=True)
@@ -34,54 +41,58 @@ class Ledger:
         self._topics: list[str] = json.loads(topics)
 
     def transaction(self) -> AbstractContextManager[object]:
+        """Return a context that commits if its block succeeds, and otherwise rolls back."""
         return self._db
 
     def outdated_topics(self, wanted: Sequence[str]) -> list[str]:
-        """Those that earlier runs subscribed to, and that the broker may still hold."""
+        """Record the wanted topics, and return the others that earlier runs subscribed to."""
         outdated = sorted(set(self._topics).difference(wanted))
         with self._db:
             self._db.execute("UPDATE session SET topics = ?", (json.dumps([*wanted, *outdated]),))
         return outdated
 
     def is_new(self, alert: Alert) -> bool:
+        """Record an alert's id, and return False if it is a duplicate."""
         cursor = self._db.execute("INSERT OR IGNORE INTO seen VALUES (NULL, ?, ?)", (alert.node, alert.event.id))
         if is_new := bool(cursor.rowcount):
             self._db.execute("DELETE FROM seen WHERE number <= ? - ?", (cursor.lastrowid, REMEMBERED_ALERTS))
         return is_new
 
-    def count(self, alert: Alert) -> None:
-        """Note its sequence number. What came before the lowest one heard is not taken for lost."""
-        stream, number, now_s = (alert.node, alert.event.data.epoch), alert.event.data.sequence, alert.received_s
+    def record_sequence(self, alert: Alert) -> None:
+        """Update the holes for an alert's sequence number. Numbers below the lowest received are not missing."""
+        stream = alert.node, alert.event.data.epoch
+        sequence = alert.event.data.sequence
+        now_s = alert.received_s
         known = self._db.execute("SELECT * FROM streams WHERE (node, epoch) = (?, ?)", stream).fetchone()
-        lowest, highest, filled_s = known[2:] if known else (number, number, 0.0)
-        holes = [(highest + 1, number - 1, now_s, False), (number + 1, lowest - 1, now_s, False)]
-        if number < highest:
+        lowest, highest, filled_s = known[2:] if known else (sequence, sequence, 0.0)
+        holes = [(highest + 1, sequence - 1, now_s, False), (sequence + 1, lowest - 1, now_s, False)]
+        if sequence < highest:
             filled_s = now_s
+            # Split the hole that holds this number in two.
             nearest = "SELECT rowid FROM holes WHERE (node, epoch) = (?, ?) AND first <= ?3 ORDER BY first DESC LIMIT 1"
-            filling = f"DELETE FROM holes WHERE rowid = ({nearest}) AND last >= ?3 RETURNING *"
-            for *_, first, last, opened_s, is_reported in self._db.execute(filling, (*stream, number)).fetchall():
-                holes += [(first, number - 1, opened_s, is_reported), (number + 1, last, opened_s, is_reported)]
-        self._db.executemany(
-            "INSERT INTO holes VALUES (?, ?, ?, ?, ?, ?)", [(*stream, *hole) for hole in holes if hole[0] <= hole[1]]
-        )
+            delete = f"DELETE FROM holes WHERE rowid = ({nearest}) AND last >= ?3 RETURNING *"
+            for *_, first, last, opened_s, is_reported in self._db.execute(delete, (*stream, sequence)).fetchall():
+                holes += [(first, sequence - 1, opened_s, is_reported), (sequence + 1, last, opened_s, is_reported)]
+        non_empty = [(*stream, first, last, *rest) for first, last, *rest in holes if first <= last]
+        self._db.executemany("INSERT INTO holes VALUES (?, ?, ?, ?, ?, ?)", non_empty)
         self._db.execute(
             "REPLACE INTO streams VALUES (?, ?, ?, ?, ?)",
-            (*stream, min(lowest, number), max(highest, number), filled_s),
+            (*stream, min(lowest, sequence), max(highest, sequence), filled_s),
         )
 
     def new_gaps(self, now_s: float) -> list[Gap]:
-        """The holes that have stood for a while with no backlog arriving. Each is returned once."""
+        """Return the holes that have lasted `GAP_DELAY_S` with no backlog arriving. Each is returned once."""
         self._db.execute("DELETE FROM holes WHERE is_reported AND opened_s < ?", (now_s - REMEMBERED_GAPS_S,))
         rows = self._db.execute(
             """UPDATE holes SET is_reported = TRUE WHERE NOT is_reported AND ? > max(opened_s,
                 (SELECT filled_s FROM streams WHERE (node, epoch) = (holes.node, holes.epoch)))
             RETURNING node, epoch, first, last""",
-            (now_s - PATIENCE_S,),
+            (now_s - GAP_DELAY_S,),
         )
         return [Gap(*row) for row in rows]
 
-    def missing(self) -> dict[str, int]:
-        """For each node, how many alerts of the last day's gaps have still not come."""
+    def missing_counts(self) -> dict[str, int]:
+        """Return, for each node, how many alerts of the last day's gaps have still not come."""
         rows = self._db.execute("SELECT node, total(last - first + 1) FROM holes WHERE is_reported GROUP BY node")
         return {node: round(count) for node, count in rows}
 
