@@ -29,8 +29,8 @@ def test_the_wheel_holds_the_kernels_and_the_model_and_runs_without_torch(tmp_pa
         names = set(wheel.namelist())
     assert {name.split("/")[0].split("-")[0] for name in names} == {"drone_edge"}
     assert {f"drone_edge/plugins/{file.name}" for file in source.glob("plugins/*.cu*")} < names
-    recipes = (file.relative_to(source) for file in source.glob("systemd/**/*") if file.is_file())
-    assert {f"drone_edge/fleet/{file}" for file in recipes} < names
+    installer_files = (file.relative_to(source) for file in source.glob("systemd/**/*") if file.is_file())
+    assert {f"drone_edge/fleet/{file}" for file in installer_files} < names
     Image.fromarray(SkyScene((640, 360)).render(6)).save(tmp_path / "sky.png")
     command = [sys.executable, "-c", WITHOUT_TORCH, "detect", "sky.png"]
     assert "sky.png  drone" in subprocess.check_output(command, cwd=tmp_path, text=True)

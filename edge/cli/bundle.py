@@ -1,3 +1,5 @@
+"""The `bundle` command."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""The `doctor` command."""
+
 import json
 from contextlib import suppress
 from dataclasses import replace
@@ -28,15 +30,15 @@ def doctor(
     findings = []
     settings = None
     with as_service_user():
-        from drone_edge.fleet.doctor.examine import examine
-        from drone_edge.fleet.doctor.support import write_support
+        from drone_edge.fleet.doctor.runner import run_checks
+        from drone_edge.fleet.doctor.support import write_support_archive
 
-        for finding in examine(given.load):
+        for finding in run_checks(given.load):
             findings.append(finding)
             shared.show(json.dumps(finding._asdict()) if as_json else finding)
     if support:
         with suppress(DroneEdgeError):
             settings = given.load()
-        write_support(support, findings, settings)
+        write_support_archive(support, findings, settings)
     if any(finding.status == "fail" for finding in findings):
         raise Exit(1)

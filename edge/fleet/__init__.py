@@ -1,1 +1,1 @@
-"""Putting the service on many boxes, and checking it there."""
+"""Install the service on many boxes, and check it there."""

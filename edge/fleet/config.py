@@ -1,6 +1,9 @@
-"""The site's config in a bundle, and each node's on its box.
+"""Prepare the site's config for a bundle, and each node's config for its box.
 
-The installer runs this module: with a config, to check it; with a node's JSON too, to print the two merged.
+Installed scripts run this module, so its name and arguments must not change:
+
+    python -m drone_edge.fleet.config CONFIG             checks the config
+    python -m drone_edge.fleet.config CONFIG NODE.json   prints the config with the node's settings merged in
 """
 
 import json
@@ -17,24 +20,27 @@ from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.files import read_text, read_toml
 from drone_edge.fleet import installed
 
-_IDENTITY = ("node", "broker_cert", "broker_key")
+_NODE_ONLY_KEYS = ("node", "broker_cert", "broker_key")
 
 
 def site_config(path: Path) -> str:
-    """The file as typed, comments and all, set to use the bundle's model."""
+    """Check a site's config, and return its text, set to use the bundle's model. Its comments are kept."""
     load_settings({}, path)
     keys = read_toml(path)
-    for key in _IDENTITY:
+    for key in _NODE_ONLY_KEYS:
         if key in keys:
             raise InputError(f"{path} sets {key}, which every box would then share; the playbook gives each its own")
-    if Path(keys.get("model", installed.MODEL)) != installed.MODEL:
+    if Path(keys.get("model", installed.MODEL_PATH)) != installed.MODEL_PATH:
         raise InputError(f"{path} sets model, a file that the boxes lack; remove the key and give the file as --model")
-    if Path(keys.get("state_dir", installed.STATE)) != installed.STATE:
-        raise InputError(f"{path} sets state_dir, but the service can write only to {installed.STATE}; remove the key")
-    return ("" if "model" in keys else f'model = "{installed.MODEL}"\n') + read_text(path)
+    if Path(keys.get("state_dir", installed.STATE_DIR)) != installed.STATE_DIR:
+        raise InputError(
+            f"{path} sets state_dir, but the service can write only to {installed.STATE_DIR}; remove the key"
+        )
+    return ("" if "model" in keys else f'model = "{installed.MODEL_PATH}"\n') + read_text(path)
 
 
 def node_config(site: Path, node: Path) -> str:
+    """Return the site's config as TOML, with the settings from a node's JSON file merged in."""
     try:
         merged = _merge(read_toml(site), json.loads(read_text(node)))
         Settings.model_validate(merged)
@@ -46,15 +52,16 @@ def node_config(site: Path, node: Path) -> str:
     return f"# The site's config with this node's settings. The next rollout replaces this file.\n{text}"
 
 
-def _merge(base: Any, over: Any) -> Any:
-    if isinstance(base, dict) and isinstance(over, dict):
-        return base | {key: _merge(base.get(key), value) for key, value in over.items()}
-    return over
+def _merge(base: Any, override: Any) -> Any:
+    """Merge tables at every depth. Any other value of `override` replaces that of `base`."""
+    if isinstance(base, dict) and isinstance(override, dict):
+        return base | {key: _merge(base.get(key), value) for key, value in override.items()}
+    return override
 
 
 def _check(config: Path) -> None:
-    if load_settings({}, config).model != installed.MODEL:
-        print(f'the bundle\'s model is not used until the config says model = "{installed.MODEL}"')
+    if load_settings({}, config).model != installed.MODEL_PATH:
+        print(f'the bundle\'s model is not used until the config says model = "{installed.MODEL_PATH}"')
 
 
 if __name__ == "__main__":

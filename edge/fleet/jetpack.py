@@ -1,4 +1,4 @@
-"""What a JetPack release needs, as told by the installer's own `platform.sh`."""
+"""Find what a JetPack release needs, by running the installer's own `platform.sh`."""
 
 import platform
 import subprocess
@@ -6,29 +6,32 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drone_edge.core.errors import InputError
-from drone_edge.fleet.installed import RECIPES
+from drone_edge.fleet.installed import INSTALLER_DIR
 
 
-class Target(NamedTuple):
-    """`jetpack` is 6, 7, or none for a machine like this one with no GPU."""
+class TargetPlatform(NamedTuple):
+    """The kind of box that a bundle is made for."""
 
-    jetpack: str
-    extra: str
-    python: str
+    jetpack: str  # "6", "7", or "none" for a machine like this one with no GPU
+    extra: str  # the extra of the Python package, such as jetpack6
+    python: str  # the version, such as 3.10
     glibc_minor: str
-    machine: str
-    packages: list[str]
+    machine: str  # the processor, such as aarch64
+    packages: list[str]  # for apt
 
     @property
     def is_jetson(self) -> bool:
         return self.jetpack != "none"
 
 
-def find_target(root: Path = Path("/"), jetpack: str = "") -> Target:
-    """For a release such as 6.2, or else for the one in a root folder. An unsupported one is refused by name."""
-    answer = subprocess.run(["bash", RECIPES / "platform.sh", root, jetpack], capture_output=True, text=True)
-    if answer.returncode:
-        raise InputError(answer.stderr.strip().removeprefix("error: "))
-    family, extra, python, glibc_minor, machine, packages = answer.stdout.splitlines()
+def find_target(root: Path = Path("/"), jetpack: str = "") -> TargetPlatform:
+    """Return the platform of a JetPack release, such as 6.2, or else of the release in a root folder.
+
+    Raises `InputError`, with the release's name, if it is not supported.
+    """
+    result = subprocess.run(["bash", INSTALLER_DIR / "platform.sh", root, jetpack], capture_output=True, text=True)
+    if result.returncode:
+        raise InputError(result.stderr.strip().removeprefix("error: "))
+    major, extra, python, glibc_minor, machine, packages = result.stdout.splitlines()
     python = python or ".".join(platform.python_version_tuple()[:2])
-    return Target(family, extra, python, glibc_minor, machine or platform.machine(), packages.split())
+    return TargetPlatform(major, extra, python, glibc_minor, machine or platform.machine(), packages.split())

@@ -1,4 +1,4 @@
-"""Gather the Python packages for a box of another processor and Python."""
+"""Download the Python packages for a box that may have another processor and Python version."""
 
 import base64
 import hashlib
@@ -19,50 +19,59 @@ from packaging.utils import canonicalize_name
 
 import drone_edge
 from drone_edge.core.errors import DroneEdgeError
-from drone_edge.fleet.jetpack import Target
+from drone_edge.fleet.jetpack import TargetPlatform
 from drone_edge.fleet.tools import run_tool
 
 _PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 _SOURCE_ONLY = {"pycuda"}
-_WHEEL = "Wheel-Version: 1.0\nGenerator: drone-edge\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+_WHEEL_METADATA = "Wheel-Version: 1.0\nGenerator: drone-edge\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def gather_wheels(target: Target, wheels: Path, sources: Path) -> None:
-    """All that the package needs there, pip included. pycuda has no wheels, so it comes as source."""
-    needs = [Requirement("pip")]
-    for need in _that_apply(distribution("drone-edge").requires or [], target, target.extra):
-        needs += _fetch_source(need, target, sources) if need.name in _SOURCE_ONLY else [need]
-    # pip judges markers by this machine, so it misses what only the target's Python needs.
-    while missed := _fetch_wheels(needs, target, wheels):
-        needs += missed
-    _repack_self(wheels)
+def download_wheels(target: TargetPlatform, wheels: Path, sources: Path) -> None:
+    """Fill `wheels` with this package, pip, and all that they need on the target.
+
+    pycuda has no wheels, so its source goes to `sources`.
+    """
+    requirements = [Requirement("pip")]
+    for requirement in _requirements_for(distribution("drone-edge").requires or [], target, target.extra):
+        if requirement.name in _SOURCE_ONLY:
+            requirements += _download_source(requirement, target, sources)
+        else:
+            requirements.append(requirement)
+    # pip evaluates environment markers for this machine, so it misses what only the target's Python needs.
+    while missing := _download_wheels_once(requirements, target, wheels):
+        requirements += missing
+    _repack_own_wheel(wheels)
 
 
 def build_wheels(sources: Path, wheels: Path) -> None:
-    """On a Jetson of the bundle's own release, to spare each box the compiling."""
+    """Compile the sources into wheels, so that no box has to. This needs a Jetson of the bundle's own release."""
     env = os.environ | {"PATH": f"/usr/local/cuda/bin:{os.environ['PATH']}"}
     for source in sources.iterdir():
         run_tool(f"build {source.name}", *_PIP, "wheel", "--no-deps", "--wheel-dir", wheels, source, env=env)
 
 
-def _that_apply(requirements: Iterable[str], target: Target, extra: str = "") -> list[Requirement]:
-    """Without their markers, which pip would judge again."""
-    there = {
+def _requirements_for(lines: Iterable[str], target: TargetPlatform, extra: str = "") -> list[Requirement]:
+    """Return the requirements that apply on the target, without their markers, which pip would evaluate again."""
+    environment = {
         "python_version": target.python,
         "python_full_version": f"{target.python}.0",
         "platform_machine": target.machine,
         "extra": extra,
     }
-    needs = [need for need in map(Requirement, requirements) if not need.marker or need.marker.evaluate(there)]
-    for need in needs:
-        need.marker = None
-    return needs
+    requirements = []
+    for requirement in map(Requirement, lines):
+        if not requirement.marker or requirement.marker.evaluate(environment):
+            requirement.marker = None
+            requirements.append(requirement)
+    return requirements
 
 
-def _fetch_source(need: Requirement, target: Target, folder: Path) -> list[Requirement]:
-    """Returns what it needs to build and to run."""
-    run_tool(f"fetch {need}", *_PIP, "download", "--no-deps", f"--no-binary={need.name}", "--dest", folder, str(need))
-    [path] = folder.glob(f"{need.name}-*.tar.gz")
+def _download_source(requirement: Requirement, target: TargetPlatform, folder: Path) -> list[Requirement]:
+    """Download a package's source, and return what it needs to build and to run."""
+    download = ("download", "--no-deps", f"--no-binary={requirement.name}", "--dest", str(folder))
+    run_tool(f"fetch {requirement}", *_PIP, *download, str(requirement))
+    [path] = folder.glob(f"{requirement.name}-*.tar.gz")
     with tarfile.open(path) as source:
 
         def read(name: str) -> bytes:
@@ -70,11 +79,12 @@ def _fetch_source(need: Requirement, target: Target, folder: Path) -> list[Requi
             return file.read() if file else b""
 
         to_build = tomli.loads(read("pyproject.toml").decode())["build-system"]["requires"]
-        return _that_apply(to_build + message_from_bytes(read("PKG-INFO")).get_all("Requires-Dist", []), target)
+        to_run = message_from_bytes(read("PKG-INFO")).get_all("Requires-Dist", [])
+        return _requirements_for(to_build + to_run, target)
 
 
-def _fetch_wheels(needs: list[Requirement], target: Target, folder: Path) -> list[Requirement]:
-    """Returns what those wheels need on the target, and do not supply."""
+def _download_wheels_once(requirements: list[Requirement], target: TargetPlatform, folder: Path) -> list[Requirement]:
+    """Replace the folder with the wheels that pip chooses. Return the requirements that are still not met."""
     options = []
     if target.is_jetson:
         tags = ["2014", *(f"_2_{minor}" for minor in range(17, int(target.glibc_minor) + 1))]
@@ -83,19 +93,20 @@ def _fetch_wheels(needs: list[Requirement], target: Target, folder: Path) -> lis
             *(f"--platform=manylinux{tag}_{target.machine}" for tag in tags),
         ]
     shutil.rmtree(folder, ignore_errors=True)
-    run_tool("fetch the wheels", *_PIP, "download", "--only-binary=:all:", *options, "--dest", folder, *map(str, needs))
-    fetched = list(map(_metadata, folder.iterdir()))
+    download = ("download", "--only-binary=:all:", *options, "--dest", str(folder))
+    run_tool("fetch the wheels", *_PIP, *download, *map(str, requirements))
+    fetched = list(map(_read_metadata, folder.iterdir()))
     versions = {canonicalize_name(wheel["Name"]): wheel["Version"] for wheel in fetched}
 
-    def is_met(need: Requirement) -> bool:
-        version = versions.get(canonicalize_name(need.name))
-        return version is not None and need.specifier.contains(version, prereleases=True)
+    def is_met(requirement: Requirement) -> bool:
+        version = versions.get(canonicalize_name(requirement.name))
+        return version is not None and requirement.specifier.contains(version, prereleases=True)
 
     wanted = (line for wheel in fetched for line in wheel.get_all("Requires-Dist", []))
-    return [need for need in _that_apply(wanted, target) if not is_met(need)]
+    return [requirement for requirement in _requirements_for(wanted, target) if not is_met(requirement)]
 
 
-def _metadata(wheel: Path) -> Message:
+def _read_metadata(wheel: Path) -> Message:
     with zipfile.ZipFile(wheel) as archive:
         [name] = (
             name
@@ -105,9 +116,10 @@ def _metadata(wheel: Path) -> Message:
         return message_from_bytes(archive.read(name))
 
 
-def _repack_self(folder: Path) -> None:
-    """From the installed files, so that it needs no checkout. The same files always give the same bytes."""
-    own, package = distribution("drone-edge"), Path(drone_edge.__file__).parent
+def _repack_own_wheel(folder: Path) -> None:
+    """Make this package's wheel from its installed files, with no checkout. The same files give the same bytes."""
+    own = distribution("drone-edge")
+    package = Path(drone_edge.__file__).parent
     if not (package / "plugins").is_dir():
         raise DroneEdgeError("this kind of editable install cannot be bundled; install with scripts/bootstrap")
     info = f"drone_edge-{own.version}.dist-info"
@@ -115,12 +127,15 @@ def _repack_self(folder: Path) -> None:
     files = {f"drone_edge/{path.relative_to(package)}": path.read_bytes() for path in paths}
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         files[f"{info}/{name}"] = (own.read_text(name) or "").encode()
-    files[f"{info}/WHEEL"] = _WHEEL.encode()
-    record = [
-        f"{name},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
-        for name, data in files.items()
-    ]
+    files[f"{info}/WHEEL"] = _WHEEL_METADATA.encode()
+    record = [_record_line(name, data) for name, data in files.items()]
     files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
     with zipfile.ZipFile(folder / f"drone_edge-{own.version}-py3-none-any.whl", "w") as wheel:
         for name, data in files.items():
             wheel.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+
+
+def _record_line(name: str, data: bytes) -> str:
+    """Return a file's line in a wheel's RECORD."""
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    return f"{name},sha256={digest},{len(data)}\n"

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from drone_edge.fleet.debs import gather_debs
+from drone_edge.fleet.debs import download_debs
 from drone_edge.fleet.jetpack import find_target
 from drone_edge.synthetic.sky import SkyScene
 from tests.support.fleet import make_bundle
@@ -35,7 +35,7 @@ def make_root(root, debs):
     shutil.copy(f"/{key}", root / key)
     (root / "etc/apt/sources.list").write_text(f"deb [signed-by=/{key}] http://deb.debian.org/debian bookworm main\n")
     (root / "var/lib/dpkg/status").write_text(INSTALLED.format("dpkg"))
-    gather_debs(root, BASE.split(), debs)
+    download_debs(root, BASE.split(), debs)
     unpack = 'for deb in *.deb; do dpkg-deb --fsys-tarfile $deb | tar -x --keep-directory-symlink -C "$0"; done'
     subprocess.run(["bash", "-ec", unpack, root], cwd=debs, check=True)
     (root / "var/lib/dpkg/status").write_text("".join(map(INSTALLED.format, find_target(jetpack="none").packages)))

@@ -8,7 +8,7 @@ import tomli
 from drone_edge.config.settings import load_settings
 from drone_edge.core.errors import InputError
 from drone_edge.fleet.config import node_config, site_config
-from drone_edge.fleet.installed import MODEL, RECIPES
+from drone_edge.fleet.installed import INSTALLER_DIR, MODEL_PATH
 from drone_edge.fleet.jetpack import find_target
 from drone_edge.fleet.wheels import build_wheels
 from drone_edge.model.file import load_model
@@ -84,11 +84,13 @@ def test_a_sites_config_keeps_its_comments_and_gains_the_model(tmp_path):
     (tmp_path / "site.toml").write_bytes('\ufeff[cameras.a] # été\r\nsource = "csi://0"\r\n'.encode())
     text = site_config(tmp_path / "site.toml")
     assert "# été" in text
-    assert tomli.loads(text) == {"model": str(MODEL), "cameras": {"a": {"source": "csi://0"}}}
+    assert tomli.loads(text) == {"model": str(MODEL_PATH), "cameras": {"a": {"source": "csi://0"}}}
 
 
 def test_the_shipped_config_is_valid_with_its_examples_switched_on(tmp_path):
-    (tmp_path / "config.toml").write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", (RECIPES / "config.toml").read_text()))
+    (tmp_path / "config.toml").write_text(
+        re.sub(r"(?m)^# (?=\[|\w+ = )", "", (INSTALLER_DIR / "config.toml").read_text())
+    )
     settings = load_settings({}, tmp_path / "config.toml")
     assert (settings.topic, settings.poses["cam0"].heading_deg) == ("drone-edge/airport/north-3", 40)
 
@@ -100,4 +102,4 @@ def test_the_shipped_config_is_valid_with_its_examples_switched_on(tmp_path):
 def test_a_nodes_bad_settings_are_named(tmp_path, node, cause):
     (tmp_path / "node.json").write_text(node)
     with pytest.raises(InputError, match=cause or "node's settings"):
-        node_config(RECIPES / "config.toml", tmp_path / "node.json")
+        node_config(INSTALLER_DIR / "config.toml", tmp_path / "node.json")

@@ -13,8 +13,8 @@ from drone_edge.camera import v4l2
 from drone_edge.camera.source import Source
 from drone_edge.config.settings import Settings
 from drone_edge.fleet.doctor import board, gpu, host, node, support
-from drone_edge.fleet.doctor.examine import examine
 from drone_edge.fleet.doctor.finding import Finding
+from drone_edge.fleet.doctor.runner import run_checks
 from drone_edge.model.file import load_model
 from drone_edge.service import sources
 from tests.support.command import drone_edge
@@ -40,7 +40,7 @@ def findings(result):
     return {finding["check"]: finding for finding in found}
 
 
-def test_a_sound_node_passes_and_raises_no_alarm(broker):
+def test_a_healthy_node_passes_and_raises_no_alarm(broker):
     broker.start()
     listener = broker.listen()
     result = drone_edge("doctor", "--json", "--camera", "gst:videotestsrc", "--broker", broker.url)
@@ -96,13 +96,13 @@ def test_a_mistyped_key_is_named_with_its_line_and_the_nearest_key(tmp_path):
 
 
 @given(st.text("ab%@:/#? \"'é", max_size=8))
-def test_a_password_that_a_library_logged_is_scrubbed(tail):
+def test_a_password_that_a_library_logged_is_redacted(tail):
     password = f"MARKER{tail}MARKER"
     for typed in (password, quote(password, safe="")):
         settings = Settings(camera=[f"rtsp://ops.cam:{typed}@cam/live"])
         log = f"opening {settings.camera[0]} failed\nuser-pw={typed}"
-        scrubbed = support.scrub(log, support._secrets(settings))
-        assert scrubbed == "opening rtsp://cam failed\nuser-pw=<hidden>"
+        redacted = support.redact(log, support._collect_secrets(settings))
+        assert redacted == "opening rtsp://cam failed\nuser-pw=<hidden>"
 
 
 def test_a_cameras_modes_are_listed_and_one_that_the_service_holds_is_left_alone(monkeypatch):
@@ -111,14 +111,14 @@ def test_a_cameras_modes_are_listed_and_one_that_the_service_holds_is_left_alone
     ]
     monkeypatch.setattr(v4l2, "modes_of", lambda _: modes)
     monkeypatch.setattr(sources, "camera_sources", lambda _: {"gate": Source("v4l2", "/dev/null")})
-    [finding] = node.check_cameras(Settings(), are_held=True)
+    [finding] = node.check_cameras(Settings(), service_is_running=True)
     assert finding[1:3] == ("ok", "gate (/dev/null): offers 640x480 at 30 fps; the service has it")
 
 
 def test_a_check_that_breaks_hides_no_other(monkeypatch):
     monkeypatch.setattr(host, "check_clock", lambda: 1 / 0)
     monkeypatch.setattr(node, "check_publishing", lambda _: Finding("broker", "ok", ""))
-    found = {finding.check: finding for finding in examine(Settings)}
+    found = {finding.check: finding for finding in run_checks(Settings)}
     assert (found["clock"].status, "ZeroDivisionError" in found["clock"].detail, "service" in found) == (
         "fail",
         True,
@@ -195,9 +195,9 @@ def test_the_hosts_faults_are_found(tmp_path, monkeypatch):
 
 
 def test_a_wrong_kernel_or_a_crash_on_the_gpu_is_a_finding():
-    compared = gpu._compare("kernel", list, [("NMS", None), ("FeatureDiff", "off by 3")])
+    compared = gpu._run_selftest("kernel", list, [("NMS", None), ("FeatureDiff", "off by 3")])
     assert [finding[1:3] for finding in compared] == [("ok", "NMS"), ("fail", "FeatureDiff: off by 3")]
-    assert [finding[1:3] for finding in gpu._compare("kernel", os._exit, 1)] == [
+    assert [finding[1:3] for finding in gpu._run_selftest("kernel", os._exit, 1)] == [
         ("fail", "the test itself: the process crashed")
     ]
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from drone_edge.fleet.debs import gather_debs, index_debs
+from drone_edge.fleet.debs import download_debs, index_debs
 from drone_edge.model.file import load_model
 from tests.support.fleet import SYSTEMD, altered, empty_wheel
 from tests.support.models import bright_box_model
@@ -123,7 +123,7 @@ def test_an_image_gets_its_system_packages_offline_and_no_identity(box, bundle, 
         entry.format("dpkg", 1) + entry.format("nvidia-l4t-core", "36.4.3")
     )
     with altered(bundle, tmp_path / "a bundle") as jetson:
-        gather_debs(tmp_path / "rootfs", ["nvidia-l4t-made-up"], jetson / "debs")
+        download_debs(tmp_path / "rootfs", ["nvidia-l4t-made-up"], jetson / "debs")
         (jetson / "sources").mkdir()
         subprocess.run(["cp", f"{pip['PIP_FIND_LINKS']}/pycuda-2026.1.tar.gz", jetson / "sources"], check=True)
         with (jetson / "bundle.env").open("a") as facts, (jetson / "platform.sh").open("a") as platform:

@@ -13,7 +13,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from drone_edge.broker import Broker, Tls
-from drone_edge.delivery.connection import Connected, Link, Lost
+from drone_edge.delivery.connection import Connected, Connection, Disconnected
 from drone_edge.demo.mosquitto import free_port
 from tests.support.command import started
 from tests.support.fleet import SYSTEMD, certify
@@ -21,15 +21,15 @@ from tests.support.media import wait_until
 
 
 @contextmanager
-def linked(broker):
-    """Yields the first news, and a function that returns the broker's answer to a message."""
+def connected(broker):
+    """Yields the connection's first event, and a function that returns the broker's answer to a message."""
     inbox = queue.SimpleQueue()
 
     def publish(topic, payload=b"{}"):
-        link.publish(topic, payload)
+        connection.publish(topic, payload)
         return str(inbox.get(timeout=20).reason)
 
-    with closing(Link(broker, inbox.put)) as link:
+    with closing(Connection(broker, inbox.put)) as connection:
         yield inbox.get(timeout=20), publish
 
 
@@ -62,8 +62,8 @@ def test_a_node_writes_only_its_own_topics_and_only_the_centre_reads(site, bundl
         subscribed(site.broker("centre")) as at_centre,
         subscribed(site.broker("centre"), "$share/group/drone-edge/#") as shared,
         subscribed(site.broker("south-1")) as at_node,
-        linked(site.broker("north-3")) as (_, publish),
-        linked(site.broker("centre")) as (_, publish_as_centre),
+        connected(site.broker("north-3")) as (_, publish),
+        connected(site.broker("centre")) as (_, publish_as_centre),
     ):
         assert {publish(topic) for topic in others} == {publish_as_centre(f"{own}/alerts")} == {"Not authorized"}
         assert publish(f"{own}/alerts") == publish(f"{own}/snapshots/7", bytes(100_000)) == "Success"
@@ -71,7 +71,7 @@ def test_a_node_writes_only_its_own_topics_and_only_the_centre_reads(site, bundl
     assert ([message.topic for message in at_centre], at_node) == ([f"{own}/alerts", f"{own}/snapshots/7"], [])
 
     claimed = Broker.parse(site.url.replace("//", "//south-1:x@"), tls=site.files("north-3"))
-    with linked(claimed) as (_, publish):
+    with connected(claimed) as (_, publish):
         assert publish(others[0]) == "Not authorized"
 
 
@@ -79,9 +79,9 @@ def test_only_the_sites_own_certificates_connect(site, tmp_path):
     certify(tmp_path / "foreign", "north-3")
     ca = site.certificates / "ca.crt"
     foreign = Tls(ca, tmp_path / "foreign/north-3.crt", tmp_path / "foreign/north-3.key")
-    for tls, outcome in ((Tls(ca), Lost), (foreign, Lost), (site.files("north-3"), Connected)):
-        with linked(Broker.parse(site.url, tls=tls)) as (news, _):
-            assert isinstance(news, outcome)
+    for tls, outcome in ((Tls(ca), Disconnected), (foreign, Disconnected), (site.files("north-3"), Connected)):
+        with connected(Broker.parse(site.url, tls=tls)) as (event, _):
+            assert isinstance(event, outcome)
 
 
 def test_a_stolen_box_is_shut_out_as_the_acl_says(site, bundle, tmp_path):
@@ -92,7 +92,7 @@ def test_a_stolen_box_is_shut_out_as_the_acl_says(site, bundle, tmp_path):
     config.write_text(config.read_text().replace(str(bundle / "site"), str(tmp_path)))
     site.restart()
     for node, answer in (("north-3", "Not authorized"), ("south-1", "No matching subscribers")):
-        with linked(site.broker(node)) as (_, publish):
+        with connected(site.broker(node)) as (_, publish):
             assert publish(f"drone-edge/airport/{node}/alerts") == answer
 
 
@@ -100,7 +100,7 @@ def test_a_stolen_box_is_shut_out_as_the_acl_says(site, bundle, tmp_path):
 def test_the_centres_queue_outlasts_its_outage_and_the_brokers_restart(site, count):
     with subscribed(site.broker("centre"), session="console"):
         pass
-    with linked(site.broker("north-3")) as (_, publish):
+    with connected(site.broker("north-3")) as (_, publish):
         assert {publish("drone-edge/airport/north-3/alerts", b"%600d" % n) for n in range(count)} == {"Success"}
     site.restart()
     with subscribed(site.broker("centre"), session="console") as messages:

@@ -1,1 +1,1 @@
-"""Checks of a box, each of which comes with its fix."""
+"""The checks of `drone-edge doctor`. A check that finds a problem also says how to fix it."""

@@ -1,8 +1,13 @@
+"""The result of one check."""
+
 from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
-    """`fail` means that drones would be missed or not reported; `warn`, that the box does less than it could."""
+    """What one check found, and how to fix it.
+
+    `fail` means that drones would be missed or not reported. `warn` means that the box does less than it could.
+    """
 
     check: str
     status: Literal["ok", "skip", "warn", "fail"]

@@ -1,4 +1,4 @@
-"""TensorRT, the kernels and the engine, each in a process of its own, since a broken driver can crash it."""
+"""Check TensorRT, the kernels and the engine. Each runs in a subprocess, since a broken driver can crash it."""
 
 import multiprocessing
 from collections.abc import Callable, Iterator
@@ -13,36 +13,40 @@ from drone_edge.inference.tensorrt import selftest
 from drone_edge.inference.tensorrt.loader import describe_platform, has_tensorrt
 from drone_edge.model.file import Model
 
-_REINSTALL = "run the bundle's install.sh, which adds python3-libnvinfer and pycuda"
-_REPORT = 'report it with the archive from `drone-edge doctor --support`; until then, device = "cpu" keeps watch'
+_FIX_REINSTALL = "run the bundle's install.sh, which adds python3-libnvinfer and pycuda"
+_FIX_REPORT = 'report it with the archive from `drone-edge doctor --support`; until then, device = "cpu" keeps watch'
 
 
 def check_gpu(is_jetson: bool, model: Model | None, state_dir: Path) -> Iterator[Finding]:
+    """Check that TensorRT finds a GPU, and that the kernels and the model's engine agree with their references."""
     if not has_tensorrt():
         detail = "TensorRT or pycuda is not installed"
-        yield Finding("tensorrt", "fail", detail, _REINSTALL) if is_jetson else Finding("tensorrt", "skip", detail)
+        yield Finding("tensorrt", "fail", detail, _FIX_REINSTALL) if is_jetson else Finding("tensorrt", "skip", detail)
         return
     try:
-        found = _apart(describe_platform)
+        found = _run_in_subprocess(describe_platform)
     except DroneEdgeError as error:
-        yield Finding("tensorrt", "fail", str(error), f"put the groups right and reboot; then {_REINSTALL}")
+        yield Finding("tensorrt", "fail", str(error), f"put the groups right and reboot; then {_FIX_REINSTALL}")
         return
     yield Finding("tensorrt", "ok", f"TensorRT {found['TensorRT']} on {found['GPU']}")
-    yield from _compare("kernel", selftest.check_kernels)
+    yield from _run_selftest("kernel", selftest.check_kernels)
     if model:
-        yield from _compare("engine", selftest.check_engine, model, state_dir)
+        yield from _run_selftest("engine", selftest.check_engine, model, state_dir)
 
 
-def _compare(check: str, test: Callable[..., list[tuple[str, str | None]]], *arguments: object) -> Iterator[Finding]:
+def _run_selftest(
+    check: str, test: Callable[..., list[tuple[str, str | None]]], *arguments: object
+) -> Iterator[Finding]:
+    """Yield a finding for each result of a self-test. A result is a name, and a problem or None."""
     try:
-        results = _apart(test, *arguments)
+        results = _run_in_subprocess(test, *arguments)
     except DroneEdgeError as error:
         results = [("the test itself", str(error))]
     for name, problem in results:
-        yield Finding(check, "fail", f"{name}: {problem}", _REPORT) if problem else Finding(check, "ok", name)
+        yield Finding(check, "fail", f"{name}: {problem}", _FIX_REPORT) if problem else Finding(check, "ok", name)
 
 
-def _apart(function: Callable[..., Any], *arguments: object) -> Any:
+def _run_in_subprocess(function: Callable[..., Any], *arguments: object) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         try:
             return child.submit(function, *arguments).result()

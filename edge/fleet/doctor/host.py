@@ -1,4 +1,4 @@
-"""What the service needs of the system."""
+"""Check what the service needs from the operating system."""
 
 import grp
 import os
@@ -13,8 +13,9 @@ from drone_edge.core.errors import DroneEdgeError
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.installed import UNIT
 
-FULL_MB, LOW_MB = 200, 2000
-JOURNAL = f"read `journalctl -u {UNIT}`"
+FAIL_FREE_MB = 200
+WARN_FREE_MB = 2000
+_FIX_READ_JOURNAL = f"read `journalctl -u {UNIT}`"
 
 _ELEMENTS = {
     "gstreamer1.0-plugins-base": "appsink decodebin videoconvert",
@@ -26,6 +27,7 @@ _NVIDIA_ELEMENTS = {"nvidia-l4t-gstreamer": "nvarguscamerasrc nvv4l2decoder nvvi
 
 
 def check_gstreamer(is_jetson: bool) -> Finding:
+    """Check that GStreamer has the elements for every kind of camera."""
     try:
         from drone_edge.camera.gst import Gst, has_element
     except DroneEdgeError as error:
@@ -34,66 +36,67 @@ def check_gstreamer(is_jetson: bool) -> Finding:
     missing = {name: package for package, names in wanted.items() for name in names.split() if not has_element(name)}
     if not missing:
         return Finding("gstreamer", "ok", Gst.version_string())
+    packages = " ".join(sorted(set(missing.values())))
     # GStreamer remembers a plugin that once failed to load.
-    fix = f"sudo apt-get install {' '.join(sorted({*missing.values()}))}, and delete {Path.home()}/.cache/gstreamer-1.0"
+    fix = f"sudo apt-get install {packages}, and delete {Path.home()}/.cache/gstreamer-1.0"
     return Finding("gstreamer", "fail", f"it has no {', '.join(missing)}", fix)
 
 
 def check_groups(is_jetson: bool) -> Finding:
-    """Without them, CUDA fails with error 999 or 801."""
-    user, wanted = pwd.getpwuid(os.getuid()).pw_name, ["video", "render"] if is_jetson else ["video"]
+    """Check that the user is in the groups for cameras and the GPU. Without them, CUDA fails with error 999 or 801."""
+    user = pwd.getpwuid(os.getuid()).pw_name
+    wanted = ["video", "render"] if is_jetson else ["video"]
     if user == "root":
         return Finding("groups", "ok", "root needs none")
-    held = {group.gr_name for group in grp.getgrall() if group.gr_gid in os.getgroups()}
-    if missing := ",".join(name for name in wanted if name not in held):
+    groups = {group.gr_name for group in grp.getgrall() if group.gr_gid in os.getgroups()}
+    if missing := ",".join(name for name in wanted if name not in groups):
         fix = f"sudo usermod -aG {missing} {user}, then restart the service or log in again"
         return Finding("groups", "fail" if is_jetson else "warn", f"{user} is not in {missing}", fix)
     return Finding("groups", "ok", f"{user} is in {' and '.join(wanted)}")
 
 
 def check_clock() -> Finding:
+    """Check that the date is plausible, and that the clock is synchronised."""
     now_s = time.time()
-    shown, fix = (
-        f"{utc(now_s):%Y-%m-%d %H:%M:%S} UTC",
-        "give it a time server: `time_server` in the playbook's inventory",
-    )
+    date = f"{utc(now_s):%Y-%m-%d %H:%M:%S} UTC"
+    fix = "give it a time server: `time_server` in the playbook's inventory"
     if now_s < EARLIEST_UNIX_S:
-        return Finding("clock", "fail", f"{shown} is long past, so TLS fails", fix)
+        return Finding("clock", "fail", f"{date} is long past, so TLS fails", fix)
     if not is_clock_synced(now_s):
-        return Finding("clock", "warn", f"{shown}, not synchronised, so bearings cannot be crossed", fix)
-    return Finding("clock", "ok", f"{shown}, synchronised")
+        return Finding("clock", "warn", f"{date}, not synchronised, so bearings cannot be crossed", fix)
+    return Finding("clock", "ok", f"{date}, synchronised")
 
 
 def check_disk(state_dir: Path) -> Finding:
+    """Check that the state folder, or else its nearest existing parent, is writable and has free space."""
     folder = next(path for path in (state_dir, *state_dir.absolute().parents) if os.path.exists(path))  # noqa: PTH110
     if not folder.is_dir() or not os.access(folder, os.W_OK):
-        return Finding(
-            "disk", "fail", f"cannot write in {folder}", "give the service's user a folder there, or set state_dir"
-        )
+        fix = "give the service's user a folder there, or set state_dir"
+        return Finding("disk", "fail", f"cannot write in {folder}", fix)
     free_mb = shutil.disk_usage(folder).free // 1_000_000
     detail = f"{free_mb / 1000:.1f} GB free for {state_dir}"
-    if free_mb >= LOW_MB:
+    if free_mb >= WARN_FREE_MB:
         return Finding("disk", "ok", detail)
-    return Finding(
-        "disk", "fail" if free_mb < FULL_MB else "warn", detail, "free some space, for the outbox and engines"
-    )
+    fix = "free some space, for the outbox and engines"
+    return Finding("disk", "fail" if free_mb < FAIL_FREE_MB else "warn", detail, fix)
 
 
 def is_running(state: dict[str, str]) -> bool:
+    """Return whether the service runs, given the result of `service_state`."""
     return state.get("ActiveState") in ("active", "reloading")
 
 
 def check_service(state: dict[str, str]) -> Finding:
+    """Check that the service runs and is healthy, given the result of `service_state`."""
     if not state:
         return Finding("service", "skip", "systemd does not run this copy")
     if not is_running(state):
         detail = f"{state['ActiveState']}, after {state['NRestarts']} restarts"
-        return Finding("service", "fail", detail, f"{JOURNAL}, then sudo systemctl restart {UNIT}")
+        return Finding("service", "fail", detail, f"{_FIX_READ_JOURNAL}, then sudo systemctl restart {UNIT}")
     status = state["StatusText"]
     if status.startswith("ok"):
         return Finding("service", "ok", status)
     if "preparing the model" in status:
         return Finding("service", "warn", status, "wait: an engine takes minutes to build")
-    return Finding(
-        "service", "fail" if status.startswith("blind") else "warn", status, f"remove the cause, or {JOURNAL}"
-    )
+    fix = f"remove the cause, or {_FIX_READ_JOURNAL}"
+    return Finding("service", "fail" if status.startswith("blind") else "warn", status, fix)

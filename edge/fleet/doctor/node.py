@@ -1,4 +1,4 @@
-"""What the config names: the node, its cameras and its broker."""
+"""Check what the config names: the node, its cameras and its broker."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from drone_edge.fleet.doctor.finding import Finding
 if TYPE_CHECKING:
     from drone_edge.camera.source import Source
 
-_STOCK_NAMES = ("localhost", "localhost.localdomain", "ubuntu", "tegra-ubuntu", "nvidia-desktop", "jetson")
+_DEFAULT_HOST_NAMES = ("localhost", "localhost.localdomain", "ubuntu", "tegra-ubuntu", "nvidia-desktop", "jetson")
 _CAMERA_FIXES = {
     "v4l2": "check its cable, and that no other program holds it; /dev/v4l/by-id lists the cameras",
     "csi": "check its ribbon and its overlay in jetson-io.py, then sudo systemctl restart nvargus-daemon",
@@ -25,13 +25,17 @@ _CAMERA_FIXES = {
 
 
 def check_name(settings: Settings) -> Finding:
-    if settings.node in _STOCK_NAMES:
+    """Check that the node's name is not a default host name, which other boxes may have too."""
+    if settings.node in _DEFAULT_HOST_NAMES:
         return Finding("name", "warn", f"{settings.topic}, as other boxes may be", "set node in the config")
     return Finding("name", "ok", settings.topic)
 
 
-def check_cameras(settings: Settings, *, are_held: bool) -> Iterator[Finding]:
-    """A local camera serves one reader, so none is taken from a service that holds them."""
+def check_cameras(settings: Settings, *, service_is_running: bool) -> Iterator[Finding]:
+    """Check that each camera gives a frame.
+
+    A local camera allows only one reader, so no frame is read from it while the service runs.
+    """
     try:
         from drone_edge.service.sources import camera_sources
 
@@ -41,15 +45,16 @@ def check_cameras(settings: Settings, *, are_held: bool) -> Iterator[Finding]:
         return
     for name, source in sources.items():
         try:
-            notes = [_modes(source)] if source.kind == "v4l2" else []
-            notes.append("the service has it" if are_held and source.kind != "rtsp" else _first_frame(source))
+            notes = [_describe_modes(source)] if source.kind == "v4l2" else []
+            is_in_use = service_is_running and source.kind != "rtsp"
+            notes.append("the service has it" if is_in_use else _describe_first_frame(source))
             yield Finding("camera", "ok", f"{name} ({source}): {'; '.join(notes)}")
         except DroneEdgeError as error:
             detail = f"{name} ({source}): {source.redact(str(error))}"
             yield Finding("camera", "fail", detail, _CAMERA_FIXES[source.kind])
 
 
-def _modes(source: "Source") -> str:
+def _describe_modes(source: "Source") -> str:
     from drone_edge.camera import v4l2
 
     source.launches()  # refuses a camera that is absent, or has no mode that can be decoded
@@ -59,7 +64,7 @@ def _modes(source: "Source") -> str:
     return f"offers {offered or 'raw pixels for Argus'}"
 
 
-def _first_frame(source: "Source") -> str:
+def _describe_first_frame(source: "Source") -> str:
     from drone_edge.camera.capture import CapturePipeline, EndOfStream
     from drone_edge.camera.live import FIRST_FRAME_S
 
@@ -75,17 +80,19 @@ def _first_frame(source: "Source") -> str:
 
 
 def check_publishing(settings: Settings) -> Finding:
-    """Publishes an empty list of tracks, which raises no alarm and replaces nothing that is retained."""
+    """Check that the broker accepts this node's messages.
+
+    It publishes an empty list of tracks, which raises no alarm and replaces no retained message.
+    """
     try:
         broker = settings.secured_broker()
     except DroneEdgeError as error:
-        return Finding(
-            "broker", "fail", str(error), "correct the broker's keys in the config, or the files that they name"
-        )
-    nothing = Tracks(camera="doctor", time=utc(time.time()), frame_size=(1, 1), tracks=[])
+        fix = "correct the broker's keys in the config, or the files that they name"
+        return Finding("broker", "fail", str(error), fix)
+    no_tracks = Tracks(camera="doctor", time=utc(time.time()), frame_size=(1, 1), tracks=[])
     try:
         with probe_connection(broker) as publish:
-            reason = publish(f"{settings.topic}/tracks", nothing).reason
+            reason = publish(f"{settings.topic}/tracks", no_tracks).reason
     except DroneEdgeError as error:
         fix = "check that the broker runs at that address, this box's clock, and its certificate or password"
         return Finding("broker", "fail", str(error), fix)
