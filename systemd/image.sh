@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154,SC2086,SC2015
-# Part of install.sh: bakes a bundle into a root folder from which many boxes are flashed.
+# Part of install.sh: installs a bundle into a root folder from which many boxes are flashed.
 
 # Runs the installer inside the root. Its mounts and processes are private, so they end with it.
 bake() {

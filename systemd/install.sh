@@ -2,7 +2,7 @@
 # Installs drone-edge as a service, from a bundle or from a checkout. Once installed, it is also `drone-edge-setup`.
 #
 #   install.sh                       install or upgrade, keeping the config and the state
-#   install.sh --node FILE.json      the same, but the config is the bundle's with these settings over it
+#   install.sh --node FILE.json      the same, but the config is the bundle's, with these settings merged in
 #   install.sh --root ROOTFS         bake the bundle into an image's root folder, such as Linux_for_Tegra/rootfs
 #   install.sh rollback              go back to the release before this one
 #   install.sh uninstall [--purge]   remove it; with --purge, also its config, keys, state and user
@@ -22,7 +22,7 @@ usage() {
     sed -n '2,8s/^# \?//p' "$0"
 }
 
-# Sets files, and the bundle_ variables.
+# Verifies the bundle's checksums. Sets `files` and the `bundle_` variables.
 open_bundle() {
     [ -f "$here/SHA256SUMS" ] || die "this needs a bundle: make one with \`drone-edge bundle\`, and run its install.sh"
     (cd "$here" && sha256sum --check --strict --quiet SHA256SUMS >&2) || die "the bundle is damaged: copy it again"
@@ -61,10 +61,11 @@ install_packages() {
         die "cannot install ${missing[*]}; with no internet, make the bundle with --rootfs of this box's JetPack"
 }
 
-# Sets venv. It holds exactly the bundle's wheels, and sees the system's GStreamer and TensorRT.
+# Makes the Python environment, and sets `venv`.
+# It holds exactly the bundle's wheels, and sees the system's GStreamer and TensorRT.
 make_venv() {
     local file wheels=() sources=() pip
-    # pycuda counts by its source, as no two builds of it are alike.
+    # The folder is named by the checksums. pycuda's is that of its source, as no two builds of it are the same.
     venv=$OPT/venvs/$(grep -E '  (wheels|sources)/' "$here/SHA256SUMS" | grep -v '  wheels/pycuda-' | digest)
     [ ! -f "$venv/complete" ] || return 0
     for file in "${files[@]}"; do
@@ -86,7 +87,8 @@ make_venv() {
     sync --file-system "$venv" && touch "$venv/complete"
 }
 
-# Sets release: a folder, named by what it holds, with all that an upgrade changes and a rollback restores.
+# Makes the release's folder, and sets `release`.
+# It holds all that an upgrade changes and a rollback restores, and is named by the checksum of that.
 # shellcheck disable=SC2154
 make_release() {
     local node=$1 staged=$OPT/staged

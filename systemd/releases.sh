@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Part of install.sh: changes which release runs, and undoes the change if the service does not take to it.
+# Part of install.sh: changes which release runs, and undoes the change if the service then fails.
 
 OPT=/opt/drone-edge CONFIG=/etc/drone-edge/config.toml STATE=/var/lib/drone-edge UNITS=/etc/systemd/system
 SETTLED_S=10 BLIND_S=120
@@ -17,7 +17,7 @@ lock() {
     flock --nonblock 9 || die "another install is under way"
 }
 
-# Both replace their target in one step, so that a power cut leaves the old one or the new.
+# `link` and `put` replace their target atomically, so that a power cut leaves the old one or the new.
 link() {
     ln -sfn "$1" "$2.new" && mv -T "$2.new" "$2"
 }
@@ -30,12 +30,12 @@ service_property() {
     systemctl show --value --property "$1" drone-edge.service
 }
 
-# All that a running service cannot take in by a reload.
+# Prints a checksum of all that needs a restart when it changes: the environment, the config and the unit.
 footing() {
     cat <(readlink $OPT/current/venv) $CONFIG $UNITS/drone-edge.service 2>/dev/null | digest || true
 }
 
-# Takes a release and a config. Then it restarts the service, or reloads it if only the model is new.
+# Makes release $1 and config $2 the current ones. Restarts the service, or reloads it if only the model is new.
 switch_to() {
     local before unit
     before=$(footing)
@@ -58,7 +58,7 @@ switch_to() {
     fi
 }
 
-# Succeeds once the service has run for a while on the model that it was given, and is no worse off than it was before.
+# Succeeds once the service has run for SETTLED_S on the new model, with a status no worse than $1, its earlier one.
 await_service() {
     local before=$1 pid status settled=0 blind=0
     pid=$(service_property MainPID)
@@ -76,7 +76,7 @@ await_service() {
     [[ $status != *'on the CPU'* || $before == *'on the CPU'* || $before != @(ok|degraded)* ]]
 }
 
-# Takes a release and a config.
+# Succeeds if release $1 and config $2 are already installed and in use.
 is_in_place() {
     [ "$1" -ef $OPT/current ] && cmp -s "$2" $CONFIG &&
         cmp -s "$1/drone-edge.service" $UNITS/drone-edge.service &&
@@ -84,6 +84,7 @@ is_in_place() {
         { ! is_booted || systemctl --quiet is-active drone-edge.service; }
 }
 
+# Switches to release $1, and goes back to the old release if the service then fails.
 activate() {
     local new=$1 old older config=$CONFIG kept=$CONFIG status=
     old=$(readlink -e $OPT/current) || true
@@ -93,7 +94,7 @@ activate() {
         return
     fi
 
-    # The old release keeps watch while the new one shows that it loads, and accepts the config.
+    # The old release keeps running while we check that the new one loads and accepts the config.
     "$new/venv/bin/python" -I -m drone_edge.fleet.config "$config" || die "nothing was changed"
     if [ -f $CONFIG ] && ! cmp -s "$config" $CONFIG; then cp -p $CONFIG $CONFIG.before && kept=$CONFIG.before; fi
     if is_booted; then status=$(service_property StatusText) && echo "starting ${new##*/}; a new engine takes minutes"; fi
@@ -114,6 +115,7 @@ activate() {
         echo "kept $CONFIG; the bundle's differs, and is $OPT/current/config.toml"
 }
 
+# Deletes every release and environment except the current and the previous ones.
 prune() {
     local used folder
     used=$(readlink -e $OPT/{current,previous}{,/venv}) || true

@@ -14,7 +14,7 @@ done
 [[ $2 == broker || " ${*:2} " != *" broker "* ]] || { echo "error: give broker first, then its addresses" >&2 && exit 2; }
 mkdir -p "$1" && cd "$1" && shift
 
-# Takes a name, its days of life, its extensions and how it is signed.
+# Issues one certificate. Takes its name, the days that it is valid, its extensions and openssl's signing options.
 issue() {
     local complaints
     [ ! -f "./$1.crt" ] || return 0

@@ -9,7 +9,7 @@ nodes:
     # The name here is the node's name, and that of its certificate. The first box is tried alone.
     north-3:
       ansible_host: 10.0.0.13
-      # Laid over the site's config.
+      # These override the site's config.
       settings:
         cameras:
           cam0:
