@@ -10,9 +10,7 @@ from drone_edge.camera.recording import read_frames
 from drone_edge.camera.writer import writing_video
 from drone_edge.core.errors import InputError
 from drone_edge.images import to_pil
-from drone_edge.inference.detector import Detector
-from drone_edge.service.review import Alerted, review
-from drone_edge.verification.policy import Policy
+from drone_edge.pipeline import Pipeline
 from tests.support.media import record
 from tests.support.models import bright_box_model
 
@@ -39,16 +37,13 @@ def film(folder, encode, size=(320, 96), turn=0):
 
 
 def alerts_in(path):
-    """Each alert's type, and its seconds from the first frame beside the centre of its box."""
-    model = bright_box_model()
-    with Detector(model) as detector:
-        results = list(review(read_frames(path), detector, Policy.for_model(model.spec)))
-    alerts, start_s = (
-        [result for result in results if isinstance(result, Alerted)],
-        results[0].frame.captured.monotonic_s,
-    )
-    places = [(a.frame.captured.monotonic_s - start_s, *np.reshape(a.event.data.box, (2, 2)).mean(0)) for a in alerts]
-    return [alert.event.type for alert in alerts], np.array(places)
+    """Each alert's kind, and its seconds from the first frame beside the centre of its box."""
+    with Pipeline(bright_box_model()) as pipeline:
+        results = list(pipeline.process_file(path))
+    alerts = [alert for result in results for alert in result.alerts]
+    start_s = results[0].frame.captured.monotonic_s
+    places = [(alert.time_s - start_s, *np.reshape(alert.box, (2, 2)).mean(0)) for alert in alerts]
+    return [alert.kind for alert in alerts], np.array(places)
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +68,8 @@ def clean(tmp_path_factory):
     ],
 )
 def test_containers_codecs_sizes_and_rotations(clean, tmp_path, encode, options):
-    types, places = alerts_in(film(tmp_path, encode, **options))
-    assert types == clean[0] == ["drone-edge.alert.new", "drone-edge.alert.end"]
+    kinds, places = alerts_in(film(tmp_path, encode, **options))
+    assert kinds == clean[0] == ["new", "end"]
     assert (np.abs(places - clean[1]) <= (0.04, 3, 2)).all()
 
 
@@ -84,8 +79,8 @@ def test_a_variable_frame_rate(clean, tmp_path):
         for frame in read_frames(steady):
             if frame.number % 7 in (0, 1, 3):
                 write(to_pil(frame.image), frame.number / 30)
-    types, places = alerts_in(tmp_path / "uneven.webm")
-    assert types == clean[0]
+    kinds, places = alerts_in(tmp_path / "uneven.webm")
+    assert kinds == clean[0]
     assert (np.abs(places - clean[1]) <= (0.25, 15, 2)).all()
     np.testing.assert_allclose(places[:, 1], 24 + 60 * places[:, 0], atol=3)
 
