@@ -7,11 +7,12 @@ SOCKET = Path("/tmp/argus_socket")
 
 
 def launch(sensor: int) -> str:
+    """Return the launch string that reads a CSI sensor."""
     return f"{ELEMENT} sensor-id={sensor} ! video/x-raw(memory:NVMM),format=NV12"
 
 
-def _daemon() -> tuple[int, int] | None:
-    """Each run of the daemon makes its socket anew."""
+def _daemon_id() -> tuple[int, int] | None:
+    """Identify the running daemon by its socket, which each run creates again."""
     try:
         status = SOCKET.stat()
     except OSError:
@@ -19,9 +20,12 @@ def _daemon() -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-_FIRST_DAEMON = _daemon()
+_FIRST_DAEMON_ID = _daemon_id()
 
 
-def is_out_of_reach() -> bool:
-    """The element connects once, as its library loads, so only a new process can reach a daemon that started later."""
-    return _daemon() not in (None, _FIRST_DAEMON)
+def has_restarted() -> bool:
+    """Return whether the daemon has started or restarted since this process did.
+
+    The element connects only once, as its library loads. So only a new process can reach such a daemon.
+    """
+    return _daemon_id() not in (None, _FIRST_DAEMON_ID)

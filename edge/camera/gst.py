@@ -22,4 +22,5 @@ Gst.init([])
 
 
 def has_element(name: str) -> bool:
+    """Return whether a GStreamer element is installed."""
     return Gst.ElementFactory.find(name) is not None

@@ -1,4 +1,4 @@
-"""How a decoded buffer becomes an image that outlives it."""
+"""Turn a decoded GStreamer buffer into an `ImageBuffer` that stays valid after the sample is dropped."""
 
 import threading
 from collections.abc import Callable
@@ -13,22 +13,28 @@ from drone_edge.core.errors import DroneEdgeError
 from drone_edge.core.image import BT601, ImageBuffer, check_size
 
 NVMM = "memory:NVMM"
-NVMM_BUFFERS, _MAX_BORROWED = 16, 12  # the converter's pool, and how much of it images may hold
+NVMM_BUFFERS = 16  # in the converter's pool
+_MAX_ZERO_COPY_IMAGES = 12  # further frames are copied, so that the pool never runs empty
 
 
 @dataclass
 class BufferImporter:
-    """Pixels are copied once: by `upload` if it puts them where a GPU reads them, or else to plain memory.
+    """Makes images from GStreamer samples, with at most one copy of the pixels.
 
-    With `borrow`, frames that NVIDIA's elements made are not copied at all.
+    `upload` makes that copy if it puts them where a GPU can read them. Otherwise they go to ordinary memory.
+    With `borrow`, NVMM frames are not copied at all.
     """
 
     upload: Callable[[ImageBuffer], ImageBuffer] = lambda image: image
     borrow: Callable[[int, ExitStack], ImageBuffer] | None = None
-    _loans: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_MAX_BORROWED), init=False)
+    _zero_copy_slots: threading.Semaphore = field(
+        default_factory=lambda: threading.Semaphore(_MAX_ZERO_COPY_IMAGES), init=False
+    )
 
     def image(self, sample: Any) -> ImageBuffer:
-        buffer, caps = sample.get_buffer(), sample.get_caps()
+        """Return the image in a sample."""
+        buffer = sample.get_buffer()
+        caps = sample.get_caps()
         info = GstVideo.VideoInfo.new_from_caps(caps)
         check_size(info.width, info.height)
         is_mapped, mapping = buffer.map(Gst.MapFlags.READ)
@@ -38,20 +44,21 @@ class BufferImporter:
             release.callback(buffer.unmap, mapping)
             data = np.frombuffer(mapping.data, np.uint8)
             if not (self.borrow and NVMM in caps.to_string()):
-                return self._own(_describe(data, info, GstVideo.buffer_get_video_meta(buffer) or info))
-            # These bytes only describe the pixels. Holding the sample keeps the buffer out of its pool.
+                layout = GstVideo.buffer_get_video_meta(buffer) or info
+                return self._copy(_wrap(data, info, layout))
+            # These bytes are an NvBufSurface, not pixels. The callback holds the sample, and so keeps it from reuse.
             release.callback(sample.get_buffer)
-            if is_loan := self._loans.acquire(blocking=False):
-                release.callback(self._loans.release)
+            if has_slot := self._zero_copy_slots.acquire(blocking=False):
+                release.callback(self._zero_copy_slots.release)
             borrowed = self.borrow(data.ctypes.data, release.pop_all())
-            return borrowed if is_loan else self._own(replace(borrowed, device=0))
+            return borrowed if has_slot else self._copy(replace(borrowed, device=0))
 
-    def _own(self, image: ImageBuffer) -> ImageBuffer:
+    def _copy(self, image: ImageBuffer) -> ImageBuffer:
         uploaded = self.upload(image)
         return uploaded if uploaded.device else replace(image, data=image.data.copy())
 
 
-def _describe(data: np.ndarray, info: Any, layout: Any) -> ImageBuffer:
+def _wrap(data: np.ndarray, info: Any, layout: Any) -> ImageBuffer:
     is_known, red, blue = GstVideo.video_color_matrix_get_Kr_Kb(info.colorimetry.matrix)
     return ImageBuffer(
         data,

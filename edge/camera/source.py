@@ -16,7 +16,11 @@ _KINDS = "a camera is /dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a file"
 
 @dataclass(frozen=True)
 class Source:
-    """`address` and `login` may hold secrets. `str()` is safe to log: some cameras take a password in the path."""
+    """A camera, stream or file to read frames from.
+
+    `address` and `login` may hold secrets. `str()` is safe to log: it even omits an RTSP path, where some cameras take
+    a password.
+    """
 
     kind: Literal["v4l2", "csi", "rtsp", "gst", "file"]
     address: str = field(repr=False)
@@ -24,22 +28,24 @@ class Source:
 
     @classmethod
     def parse(cls, text: str, password: str | None = None) -> "Source":
-        """`password` serves an RTSP address that names a user and has none of its own."""
+        """Parse a `--camera` value. `password` is used for an RTSP address that names a user but no password."""
         scheme, _, rest = text.partition("://")
         if text.startswith("gst:"):
             return cls("gst", text.removeprefix("gst:"))
         if scheme.lower() in ("rtsp", "rtsps"):
             # Split at the last @, because people type passwords without encoding them.
-            login, _, place = rest.rpartition("@")
-            user, _, typed = map(unquote, login.partition(":"))
-            return cls("rtsp", f"{scheme.lower()}://{place}", (user, typed or password or "") if login else None)
+            user_info, _, location = rest.rpartition("@")
+            user, _, url_password = map(unquote, user_info.partition(":"))
+            login = (user, url_password or password or "") if user_info else None
+            return cls("rtsp", f"{scheme.lower()}://{location}", login)
         if scheme.lower() == "csi":
             if not re.fullmatch("[0-9]{1,2}", rest):
                 raise InputError(f"{text} needs a sensor number, as in csi://0")
             return cls("csi", rest)
         if rest and scheme.isalnum():
             raise InputError(f"{_KINDS}, not {scheme}://")
-        if re.search("(?i)^rtsps?:|:.*[@=]", text) and not os.path.lexists(text):
+        looks_like_url = re.search("(?i)^rtsps?:|:.*[@=]", text)
+        if looks_like_url and not os.path.lexists(text):
             raise InputError(f"{_KINDS}; one is none of these, and is not shown as it may hold a password")
         is_device = re.match("/dev/(?!shm/|fd/|stdin$)", text) or Path(text).is_char_device()
         return cls("v4l2" if is_device else "file", text)
@@ -53,14 +59,16 @@ class Source:
         return shown.get(self.kind, self.address)
 
     def redact(self, message: str) -> str:
-        """GStreamer quotes parts of a `gst:` pipeline in its errors, and they may hold a password."""
+        """Remove the URLs and passwords of a `gst:` pipeline from an error message, where GStreamer quotes them."""
+        if self.kind != "gst":
+            return message
         for pattern in (r"""[a-z]+://[^\s"']*""", r"""(?:pw|pass\w*|token|key)\s*=\s*["']?([^\s"']+)"""):
-            for secret in re.findall(pattern, self.address) if self.kind == "gst" else ():
+            for secret in re.findall(pattern, self.address):
                 message = message.replace(secret, "...")
         return message
 
     def launches(self) -> list[str]:
-        """Ways to read the source, best first. Only `gst:` puts the user's text in one."""
+        """Return the launch strings that can read the source, best first. Only a `gst:` one holds the user's text."""
         if self.kind in ("file", "v4l2") and not Path(self.address).exists():
             raise InputError("no such file" if self.kind == "file" else "no such camera")
         if re.search("[\ud800-\udfff]", self.address):
@@ -74,7 +82,7 @@ class Source:
         return [{"rtsp": _RTSP, "gst": self.address, "file": "filesrc name=source"}[self.kind]]
 
     def properties(self) -> dict[str, str]:
-        """For the element named `source`."""
+        """Return the properties to set on the element named `source`."""
         if self.kind == "v4l2":
             return {"device": self.address}
         if self.login:

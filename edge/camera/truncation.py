@@ -11,26 +11,35 @@ _MATROSKA = b"\x1a\x45\xdf\xa3"
 
 
 def check_index(path: Path) -> None:
-    """A recorder that loses its power leaves an MP4 without the index, for which a demuxer may wait for ever."""
+    """Raise `InputError` for an MP4 file that lacks its index.
+
+    A recorder that loses power leaves such a file, and a demuxer may wait for the index for ever.
+    """
     if path.is_file():
         with path.open("rb") as file:
-            if (ends := _box_ends(file)) and ends.get(b"moov", math.inf) > path.stat().st_size:
-                raise InputError("it is cut short, and lacks the index that an MP4 needs")
+            ends = _box_ends(file)
+        if ends and ends.get(b"moov", math.inf) > path.stat().st_size:
+            raise InputError("it is cut short, and lacks the index that an MP4 needs")
 
 
 def check_ending(path: Path, played_s: float, stated_s: float) -> None:
-    """`stated_s` is the length that the file claims, or 0."""
-    stated_bytes = None
-    if path.is_file():
-        with path.open("rb") as file:
-            stated_bytes = _stated_bytes(file)
-    # By time the test is generous, because a sound track may outlast the images.
-    if played_s + 2 < 0.8 * stated_s if stated_bytes is None else stated_bytes > path.stat().st_size:
+    """Raise `InputError` if a file is shorter than it states. `stated_s` is its stated duration, or 0."""
+    if _is_truncated(path, played_s, stated_s):
         whole = f" of {stated_s:.0f} s" if round(stated_s) > round(played_s) else ""
         raise InputError(f"it is cut short, after {played_s:.0f} s{whole}")
 
 
+def _is_truncated(path: Path, played_s: float, stated_s: float) -> bool:
+    if path.is_file():
+        with path.open("rb") as file:
+            stated_bytes = _stated_bytes(file)
+        if stated_bytes is not None:
+            return stated_bytes > path.stat().st_size
+    return played_s + 2 < 0.8 * stated_s  # generous, because a sound track may outlast the images
+
+
 def _stated_bytes(file: BinaryIO) -> int | None:
+    """Return the size that an AVI, Matroska or MP4 file states for itself, if it states one."""
     start = file.read(12)
     if start.startswith(b"RIFF"):
         length = int.from_bytes(start[4:8], "little")
@@ -44,7 +53,7 @@ def _stated_bytes(file: BinaryIO) -> int | None:
 
 
 def _matroska_length(file: BinaryIO) -> int | None:
-    """The leading zeros count the bytes that follow. All ones mean that the writer did not know."""
+    """Read an EBML length. Its leading zero bits count the bytes that follow, and all ones mean "unknown"."""
     first = file.read(1)
     width = 9 - int.from_bytes(first, "big").bit_length()
     unknown = (1 << 7 * width) - 1
@@ -53,13 +62,18 @@ def _matroska_length(file: BinaryIO) -> int | None:
 
 
 def _box_ends(file: BinaryIO) -> dict[bytes, int]:
-    """Where the last of each kind of an MP4's boxes says that it ends. Any other file has none."""
+    """Return the stated end of the last top-level MP4 box of each type. The result is empty for any other file."""
     ends: dict[bytes, int] = {}
     position = 0
-    while file.seek(position) == position and len(header := file.read(16)) >= 8 and (ends or header[4:8] == b"ftyp"):
+    while file.seek(position) == position and len(header := file.read(16)) >= 8:
+        box_type = header[4:8]
+        if not ends and box_type != b"ftyp":
+            break
         length = int.from_bytes(header[:4], "big")
-        length = int.from_bytes(header[8:], "big") if length == 1 else length
-        position = ends[header[4:8]] = position + length
+        if length == 1:  # a 64-bit length follows
+            length = int.from_bytes(header[8:], "big")
+        position += length
+        ends[box_type] = position
         if not 8 <= length < 1 << 40:
             break
     return ends

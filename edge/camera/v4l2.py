@@ -14,10 +14,13 @@ from drone_edge.core.options import MAX_SIDE_PX
 
 SMOOTH_FPS = 24  # up to here a faster mode helps tracking more than a larger one helps detection
 _MEDIA = ("video/x-h265", "video/x-h264", "image/jpeg", "video/x-raw")  # from most lossy to least
+_LOW_DEPTH_FORMATS = ("RGB15", "RGB16", "BGR15", "BGR16", "RGB8P")
 
 
 @dataclass(frozen=True)
 class Mode:
+    """A format, size and frame rate that a camera offers."""
+
     media: str
     format: str | None
     width: int
@@ -29,21 +32,30 @@ class Mode:
 
     @property
     def caps(self) -> str:
+        """The GStreamer caps that select this mode."""
         size = f"width={self.width},height={self.height},framerate={self.fps.numerator}/{self.fps.denominator}"
         return ",".join(filter(None, [self.media, self.format and f"format={self.format}", size]))
 
     @property
-    def merit(self) -> tuple[float, ...]:
-        speed, cost = min(float(self.fps), SMOOTH_FPS), abs(float(self.fps) - 30)
-        is_deep_enough = self.format not in ("RGB15", "RGB16", "BGR15", "BGR16", "RGB8P")
-        return speed, self.width * self.height, is_deep_enough, _MEDIA.index(self.media), -cost, self.format in FORMATS
+    def priority(self) -> tuple[float, ...]:
+        """A sort key. The best mode has the highest."""
+        return (
+            min(float(self.fps), SMOOTH_FPS),
+            self.width * self.height,
+            self.format not in _LOW_DEPTH_FORMATS,
+            _MEDIA.index(self.media),
+            -abs(float(self.fps) - 30),
+            self.format in FORMATS,  # these need no conversion
+        )
 
 
 def launches(device: str) -> list[str]:
+    """Return the launch strings for a device's best mode, best first."""
     return launches_for(modes_of(device), Path(device).resolve().name)
 
 
 def modes_of(device: str) -> list[Mode]:
+    """Ask a device for its modes."""
     if not os.access(device, os.R_OK | os.W_OK):
         raise InputError("permission denied; the user must be in the video group")
     element = Gst.ElementFactory.make("v4l2src")
@@ -58,11 +70,12 @@ def modes_of(device: str) -> list[Mode]:
 
 
 def modes_in(caps: Any) -> list[Mode]:
+    """List the modes in GStreamer caps. A range gives the one mode that is nearest to 1080p at 30 fps."""
     modes = []
     caps = caps.copy().normalize()
     for index in range(caps.get_size()):
         entry = caps.get_structure(index).copy()
-        for name, wanted in (("width", 1920), ("height", 1080)):  # only ranges move
+        for name, wanted in (("width", 1920), ("height", 1080)):
             entry.fixate_field_nearest_int(name, wanted)
         entry.fixate_field_nearest_fraction("framerate", 30, 1)
         width, height = (entry.get_int(name)[1] for name in ("width", "height"))
@@ -71,16 +84,19 @@ def modes_in(caps: Any) -> list[Mode]:
     return list(dict.fromkeys(modes))
 
 
-def launches_for(modes: list[Mode], node: str) -> list[str]:
+def launches_for(modes: list[Mode], device_name: str) -> list[str]:
+    """Return the launch strings for the best of some modes, best first. `device_name` is a name such as `video0`."""
     usable = [mode for mode in modes if mode.media in _MEDIA and max(mode.width, mode.height) <= MAX_SIDE_PX]
     if not usable:
-        # A Jetson's CSI sensor offers V4L2 only raw Bayer, which Argus develops.
-        if gst.has_element(argus.ELEMENT) and node.removeprefix("video").isdigit():
-            return [argus.launch(int(node.removeprefix("video")))]
+        # A Jetson's CSI sensor offers V4L2 only raw Bayer, which Argus can demosaic.
+        sensor = device_name.removeprefix("video")
+        if gst.has_element(argus.ELEMENT) and sensor.isdigit():
+            return [argus.launch(int(sensor))]
         raise InputError(f"it has no mode that can be decoded; it offers {', '.join(map(str, modes)) or 'none'}")
-    best = max(usable, key=lambda mode: mode.merit)
+    best = max(usable, key=lambda mode: mode.priority)
     capture = f"v4l2src name=source ! {best.caps}"
     if best.media != "image/jpeg":
         return [capture]
     hardware = f"v4l2src name=source io-mode=2 ! {best.caps} ! jpegparse ! nvv4l2decoder mjpeg=1"
-    return [hardware] * gst.has_element("nvv4l2decoder") + [f"{capture} ! jpegdec"]
+    software = f"{capture} ! jpegdec"
+    return [hardware, software] if gst.has_element("nvv4l2decoder") else [software]

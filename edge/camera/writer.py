@@ -12,12 +12,12 @@ from drone_edge.files import replacing
 
 _WEBM = "videoconvert ! vp8enc deadline=1 cpu-used=-8 max-quantizer=12 target-bitrate=20000000 ! webmmux"
 _QUEUED_FRAMES = 3
-_OUTCOMES = Gst.MessageType.ERROR | Gst.MessageType.EOS
+_ERROR_OR_END = Gst.MessageType.ERROR | Gst.MessageType.EOS
 
 
 @contextmanager
 def writing_video(path: Path) -> Iterator[Callable[[Image.Image, float], None]]:
-    """Yields a function that takes a frame and its time in seconds. The file is WebM, which plays in any browser."""
+    """Write a WebM video, which plays in any browser. Yield a function that takes an image and its time in seconds."""
     with _writing(path, _WEBM) as push:
 
         def write(image: Image.Image, time_s: float) -> None:
@@ -28,19 +28,21 @@ def writing_video(path: Path) -> Iterator[Callable[[Image.Image, float], None]]:
 
 
 def write_jpegs(path: Path, jpegs: Sequence[tuple[float, bytes]], size: tuple[int, int], fps: int) -> None:
-    """JPEGs of one size, each with its time in seconds, as a Matroska video. Nothing is encoded, so it is quick."""
+    """Write JPEGs of one size, each with its time in seconds, as a Matroska video. Nothing is encoded again."""
+    caps = f"image/jpeg,width={size[0]},height={size[1]},framerate={fps}/1"
     with _writing(path, "matroskamux") as push:
         for time_s, jpeg in jpegs:
-            push(jpeg, f"image/jpeg,width={size[0]},height={size[1]},framerate={fps}/1", time_s - jpegs[0][0])
+            push(jpeg, caps, time_s - jpegs[0][0])
 
 
 @contextmanager
 def _writing(path: Path, elements: str) -> Iterator[Callable[[bytes, str, float], None]]:
     pipeline = Gst.parse_launch(f"appsrc name=frames format=time ! {elements} ! filesink name=file")
-    source, bus = pipeline.get_by_name("frames"), pipeline.get_bus()
+    source = pipeline.get_by_name("frames")
+    bus = pipeline.get_bus()
 
     def wait(timeout_ns: int) -> None:
-        message = bus.timed_pop_filtered(timeout_ns, _OUTCOMES)
+        message = bus.timed_pop_filtered(timeout_ns, _ERROR_OR_END)
         if message and message.type == Gst.MessageType.ERROR:
             raise DroneEdgeError(f"cannot write {path}: {message.parse_error()[0].message}")
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from drone_edge.camera.capture import assemble
+from drone_edge.camera.capture import parse_pipeline
 from drone_edge.camera.source import Source
 from drone_edge.config.settings import Settings
 from drone_edge.core.errors import InputError
@@ -12,18 +12,22 @@ _V4L2_MAJOR = 81
 
 
 def camera_sources(settings: Settings) -> dict[str, Source]:
-    """By name, with their passwords. Only what can never work is refused: an absent camera may yet be plugged in."""
+    """Return each camera's source, with its password, by the camera's name.
+
+    Raise `InputError` only for a source that can never work. An absent camera may still be plugged in.
+    """
     sources = {}
     for name, camera in settings.named_cameras.items():
         if not camera.source:
             raise InputError(f"[cameras.{name}] has no source; those in `camera` are named cam0, cam1 and so on")
-        source = sources[name] = Source.parse(camera.source, settings.password_of_camera(name))
+        source = Source.parse(camera.source, settings.password_of_camera(name))
         if source.kind == "rtsp" and not source.login and (camera.password or camera.password_file):
             raise InputError(f"the password of {name} needs a user in its source, as in rtsp://viewer@camera/stream")
         try:
             _check(source)
         except InputError as error:
             raise InputError(f"cannot open {source}: {source.redact(str(error))}") from None
+        sources[name] = source
     if not sources:
         raise InputError("no camera is given; name one with --camera, such as --camera /dev/video0")
     return sources
@@ -31,6 +35,6 @@ def camera_sources(settings: Settings) -> dict[str, Source]:
 
 def _check(source: Source) -> None:
     if source.kind != "v4l2":
-        assemble(source.launches()[-1])
+        parse_pipeline(source.launches()[-1])
     elif (device := Path(source.address)).exists() and os.major(device.stat().st_rdev) != _V4L2_MAJOR:
         raise InputError("it is not a V4L2 capture device")

@@ -42,12 +42,12 @@ def test_each_camera_keeps_to_its_own_device(plug, tmp_path, ports, expected):
 
 
 def test_a_restart_remembers_but_neither_a_reboot_nor_another_config_does(plug, tmp_path):
-    notes, old, new = tmp_path / "devices.json", str(tmp_path / "video0"), str(tmp_path / "video1")
+    cache, old, new = tmp_path / "devices.json", str(tmp_path / "video0"), str(tmp_path / "video1")
     plug(a=0)
-    identity.Devices(notes, "boot", [old]).remember(old, old)
+    identity.Devices(cache, "boot", [old]).remember(old, old)
     plug(a=1)
-    assert identity.Devices(notes, "boot", [old]).find(old) == str(tmp_path / "by-path/a")
-    assert identity.Devices(notes, "boot", [new]).find(new) == new
-    assert identity.Devices(notes, "next boot", [old]).find(old) is None
-    notes.write_text("{")
-    assert identity.Devices(notes, "boot", [old]).find(old) is None
+    assert identity.Devices(cache, "boot", [old]).find(old) == str(tmp_path / "by-path/a")
+    assert identity.Devices(cache, "boot", [new]).find(new) == new
+    assert identity.Devices(cache, "next boot", [old]).find(old) is None
+    cache.write_text("{")
+    assert identity.Devices(cache, "boot", [old]).find(old) is None

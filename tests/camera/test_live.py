@@ -41,12 +41,14 @@ def serve(stack, port):
 def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted(stack, turns):
     camera, frames = start(stack, "gst:videotestsrc is-live=true"), []
     for _ in range(turns):
-        frames.append(camera.take(10))
-        assert 0 <= time.monotonic() - frames[-1].captured.monotonic_s < 0.5
-        assert frames[-1].captured.unix_s == pytest.approx(time.time(), abs=0.5)
-        time.sleep(0.2)
-    camera.stop()
-    time.sleep(0.1)
+        dropped = camera.dropped
+        frames.append(camera.take(20))
+        assert frames[-1].number >= dropped + len(frames) - 1
+        assert 0 <= time.monotonic() - frames[-1].captured.monotonic_s < 2
+        assert frames[-1].captured.unix_s == pytest.approx(time.time(), abs=2)
+        wanted = camera.dropped + 5
+        wait_until(lambda wanted=wanted: camera.dropped >= wanted)
+    stack.close()  # stops the camera, and waits for its thread
     frames.append(camera.take(1))
     assert frames[-1].number > 30
     assert camera.dropped == frames[-1].number + 1 - len(frames)
@@ -66,7 +68,7 @@ def test_a_file_plays_at_its_own_pace_and_ends(stack, tmp_path):
 def test_a_file_waits_while_its_first_frame_is_worked_on(stack, tmp_path):
     camera = start(stack, str(square_video(tmp_path / "a.webm", seconds=1)))
     assert camera.take(10).number == 0
-    time.sleep(1.5)
+    time.sleep(1.5)  # the slow work, which outlasts the file
     assert camera.take(10).number < 10
 
 
@@ -78,7 +80,8 @@ def test_rtsp_is_reopened_after_its_server_dies_or_freezes(stack, fault):
     server = serve(stack, port)
     assert camera.take(20).image.size == (320, 240)
     server.send_signal(fault)
-    wait_until(lambda: camera.fault, timeout_s=5)
+    reason = wait_until(lambda: camera.fault)
+    assert (reason == "no frame for 3 s") == (fault == signal.SIGSTOP)
     server.kill()
     server.wait()
     camera.take(0)

@@ -58,7 +58,7 @@ def test_a_still_empty_sky_is_no_fault(level):
 
 
 @given(st.integers(0, 179), st.integers(0, 299))
-def test_one_changing_pixel_shows_that_the_picture_is_live(row, column):
+def test_one_changing_pixel_shows_that_the_image_is_live(row, column):
     def draw(number):
         pixels = SKY.copy()
         pixels[row, column + number] = 0
@@ -77,7 +77,7 @@ def test_a_camera_that_fills_its_frame_rate_with_repeats_is_not_frozen():
     assert set(sights(lambda number: noisy(SKY)(number // 30), seconds=10)) == {"ok"}
 
 
-def test_a_frozen_picture_is_noticed_through_an_encoder(tmp_path):
+def test_a_frozen_image_is_noticed_through_an_encoder(tmp_path):
     still = "videotestsrc pattern=circular num-buffers=1 ! video/x-raw,format=I420,width=160,height=120"
     encoded = "imagefreeze num-buffers=300 ! video/x-raw,framerate=30/1 ! avenc_mpeg4 pass=quant quantizer=4 ! avimux"
     check, images = SightCheck(is_encoded=True), set()
