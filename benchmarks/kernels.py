@@ -19,11 +19,12 @@ MIN_SCORE = 0.25
 
 
 def stream() -> int:
+    """Return the handle of torch's current stream."""
     return torch.cuda.current_stream().cuda_stream
 
 
 def latency_us(work: Callable[[], object]) -> float:
-    """From the first Python call until the GPU has finished."""
+    """Return the median time from the Python call until the GPU has finished."""
     times = []
     for _ in range(60):
         started = time.perf_counter()
@@ -34,29 +35,35 @@ def latency_us(work: Callable[[], object]) -> float:
 
 
 def throughput_gb_s(work: Callable[[], object], moved_bytes: int) -> float:
+    """Return the memory throughput of many launches in a row."""
     repeats = 30
     return moved_bytes * repeats / latency_us(lambda: [work() for _ in range(repeats)]) / 1e3
 
 
-def bandwidth_row(name: str, work: Callable[[], object], moved_bytes: int) -> None:
+def print_bandwidth(name: str, work: Callable[[], object], moved_bytes: int) -> None:
+    """Print a table row: a kernel's throughput beside that of a plain copy of as many bytes."""
     source, target = torch.randint(0, 255, (2, moved_bytes // 32 * 16), dtype=torch.uint8, device="cuda")
-    ours, copy = throughput_gb_s(work, moved_bytes), throughput_gb_s(lambda: target.copy_(source), moved_bytes)
+    ours = throughput_gb_s(work, moved_bytes)
+    copy = throughput_gb_s(lambda: target.copy_(source), moved_bytes)
     print(f"| {name} | {ours:.0f} | {copy:.0f} | {ours / copy:.0%} |")
 
 
 def time_feature_diff(dtype: str, mean: bool) -> None:
+    """Print the throughput of the FeatureDiff kernel."""
     shape = (1, 256, 272, 480)
     now, earlier = torch.randn((2, *shape), dtype=getattr(torch, dtype), device="cuda")
     out = now.clone() if mean else torch.cat([now, now], dim=1)
     kernel = FeatureDiffKernel(dtype, mean=mean)
     arguments = now.data_ptr(), earlier.data_ptr(), out.data_ptr(), shape, stream()
     name = f"FeatureDiff, {'mean' if mean else 'concat'}, {dtype}"
-    bandwidth_row(name, lambda: kernel.launch(*arguments), 2 * now.nbytes + out.nbytes)
+    print_bandwidth(name, lambda: kernel.launch(*arguments), 2 * now.nbytes + out.nbytes)
 
 
 def time_preprocess(name: str, normalisation: Normalisation, width: int, height: int) -> None:
+    """Print the throughput of the preprocessing kernel, from the pixel format `name`."""
     pixels = width * height
-    size, stride = (pixels * 4, width * 4) if name == "RGBA" else (pixels * 3 // 2, width)
+    size = pixels * 4 if name == "RGBA" else pixels * 3 // 2
+    stride = width * 4 if name == "RGBA" else width
     data = torch.randint(0, 255, (size,), dtype=torch.uint8, device="cuda")
     out = torch.empty((normalisation.channels, height, width), device="cuda")
     regions = torch.tensor([0, 0, width, height] * 2, dtype=torch.int32, device="cuda")
@@ -65,28 +72,31 @@ def time_preprocess(name: str, normalisation: Normalisation, width: int, height:
     arguments = regions.data_ptr(), 1, out.data_ptr(), (width, height), stream()
     read = pixels if normalisation.channels == 1 else size
     title = f"Preprocessing, {name} to {normalisation.colours}, {width}x{height}"
-    bandwidth_row(title, lambda: kernel.launch(*arguments), read + out.nbytes)
+    print_bandwidth(title, lambda: kernel.launch(*arguments), read + out.nbytes)
 
 
 def time_motion(width: int, height: int) -> None:
+    """Print the throughput of the motion kernel."""
     planes = torch.randint(0, 255, (2, height, width), dtype=torch.uint8, device="cuda")
     now, earlier = (
         ImageBuffer(np.empty(0), "GRAY8", width, height, (0,), (width,), device=p.data_ptr()) for p in planes
     )
     out = torch.empty(grid_shape((width, height)), dtype=torch.uint8, device="cuda")
-    title, moved = f"Motion, {width}x{height}", planes.nbytes + out.nbytes
-    bandwidth_row(title, lambda: launch_cell_changes(now, earlier, out.data_ptr(), stream()), moved)
+    title = f"Motion, {width}x{height}"
+    moved = planes.nbytes + out.nbytes
+    print_bandwidth(title, lambda: launch_cell_changes(now, earlier, out.data_ptr(), stream()), moved)
 
 
-def pyramid(size: tuple[int, int], strides: tuple[int, ...], shapes: int, classes: int) -> SizedHead:
-    reaches = np.geomspace(2, 4, shapes).tolist()
-    levels = tuple(Level(s, tuple((-r * s, -r * s, r * s, r * s) for r in reaches)) for s in strides)
+def pyramid_head(size: tuple[int, int], strides: tuple[int, ...], shapes: int, classes: int) -> SizedHead:
+    """Return a RetinaNet-like head with `shapes` square anchors in each cell."""
+    half_sides = np.geomspace(2, 4, shapes).tolist()
+    levels = tuple(Level(s, tuple((-r * s, -r * s, r * s, r * s) for r in half_sides)) for s in strides)
     anchors = sum(shapes * int(np.prod(level.grid(size))) for level in levels)
     return SizedHead(Head("deltas", levels, top_k=1000), size, anchors, classes)
 
 
 def anchor_table(sized: SizedHead) -> torch.Tensor:
-    """Centre and size of every anchor, which torch may prepare once."""
+    """Return the centre and size of every anchor, which torch may prepare once."""
     parts = []
     for level in sized.head.levels:
         x, y = torch.meshgrid(*(torch.arange(n) * float(level.stride) for n in level.grid(sized.size)), indexing="xy")
@@ -96,18 +106,23 @@ def anchor_table(sized: SizedHead) -> torch.Tensor:
 
 
 def torch_nms(boxes: torch.Tensor, scores: torch.Tensor, anchors: torch.Tensor, head: Head) -> torch.Tensor:
+    """Do the work of DetectionNMS with torch and torchvision, and return the kept boxes."""
     best, classes = scores.max(dim=0)
     passed = (best > MIN_SCORE).nonzero()[:, 0]
     best, order = best[passed].topk(min(head.top_k, len(passed)))
     chosen = passed[order]
-    deltas, anchors = boxes[:, chosen], anchors[:, chosen]
-    centre, half = anchors[:2] + deltas[:2] * anchors[2:], deltas[2:].clamp(max=MAX_LOG_GROWTH).exp() * anchors[2:] / 2
+    deltas = boxes[:, chosen]
+    anchors = anchors[:, chosen]
+    centre = anchors[:2] + deltas[:2] * anchors[2:]
+    half = deltas[2:].clamp(max=MAX_LOG_GROWTH).exp() * anchors[2:] / 2
     corners = torch.cat([centre - half, centre + half]).T
     return corners[batched_nms(corners, best, classes[chosen], head.iou)[: head.max_detections]]
 
 
 def time_nms(sized: SizedHead, candidates: int) -> None:
-    boxes, anchors = torch.randn((4, sized.anchors), device="cuda") * 0.2, anchor_table(sized)
+    """Print a table row: the latency of DetectionNMS beside torch's, and how many boxes agree."""
+    boxes = torch.randn((4, sized.anchors), device="cuda") * 0.2
+    anchors = anchor_table(sized)
     scores = torch.rand((sized.classes, sized.anchors), device="cuda") * MIN_SCORE
     scores.view(-1)[torch.randperm(scores.numel())[:candidates]] = torch.rand(candidates, device="cuda") * 0.7 + 0.3
     inputs = boxes, scores, torch.tensor(Limits(MIN_SCORE), device="cuda")
@@ -115,12 +130,13 @@ def time_nms(sized: SizedHead, candidates: int) -> None:
     workspace = torch.empty(workspace_bytes(sized), dtype=torch.uint8, device="cuda")
     arguments = [t.data_ptr() for t in inputs], [t.data_ptr() for t in outputs], workspace.data_ptr(), stream()
     kernel = DetectionNmsKernel(sized, np.float32)
-    ours = latency_us(lambda: kernel.launch(*arguments))
-    theirs = latency_us(lambda: torch_nms(boxes, scores, anchors, sized.head))
+    kernel_us = latency_us(lambda: kernel.launch(*arguments))
+    torch_us = latency_us(lambda: torch_nms(boxes, scores, anchors, sized.head))
     expected = torch_nms(boxes, scores, anchors, sized.head)
     # Sorted, because torch orders equal scores in its own way.
     same = torch.isclose(outputs[0][: len(expected), 0].sort()[0], expected[:, 0].sort()[0], atol=0.01).float().mean()
-    print(f"| {sized.anchors:,} | {candidates:,} | {ours:.0f} | {theirs:.0f} | {theirs / ours:.1f}x | {same:.0%} |")
+    ratio = torch_us / kernel_us
+    print(f"| {sized.anchors:,} | {candidates:,} | {kernel_us:.0f} | {torch_us:.0f} | {ratio:.1f}x | {same:.0%} |")
 
 
 def main() -> None:
@@ -138,9 +154,9 @@ def main() -> None:
         time_motion(*size)
     print("\n| Anchors | Candidates | DetectionNMS, µs | torch, µs | Ratio | Same boxes |\n|---|---|---|---|---|---|")
     for sized in (
-        pyramid((640, 640), (8, 16, 32), 1, 80),
-        pyramid((1016, 784), (8, 16, 32), 6, 2),
-        pyramid((1920, 1088), (4, 8, 16, 32), 18, 1),
+        pyramid_head((640, 640), (8, 16, 32), 1, 80),
+        pyramid_head((1016, 784), (8, 16, 32), 6, 2),
+        pyramid_head((1920, 1088), (4, 8, 16, 32), 18, 1),
     ):
         for candidates in (50, sized.anchors // 2):
             time_nms(sized, candidates)

@@ -1,4 +1,4 @@
-// One of a picture's Y, U, V or R, G, B, wherever its samples lie.
+// One of an image's Y, U, V or R, G, B components, and where its samples lie in memory.
 
 struct Component {
     const unsigned char* samples;

@@ -56,7 +56,7 @@ __device__ inline int bin_of(Key key) {
     return int(fminf(fmaxf(share * BINS, 0.0f), BINS - 1));
 }
 
-// Visit this thread's share of a group's candidates. NaN fails every comparison, so it is never one.
+// Visit this thread's part of a group's candidates. NaN fails every comparison, so it is never one.
 template <typename Visit>
 __device__ inline void each_candidate(const Element* __restrict__ scores, float threshold, int group, Visit visit) {
     const int end = group_starts[group + 1], step = gridDim.x * blockDim.x;
@@ -81,7 +81,7 @@ struct Cut {
     unsigned wanted;
 };
 
-// The same among 32 counts, one a lane. It is lane 0 if the counts fall short.
+// Find the cut among 32 counts, one in each lane. It is lane 0 if they add up to fewer than `wanted`.
 __device__ inline Cut cut_lanes(unsigned count, unsigned wanted) {
     const int lane = threadIdx.x % WARP;
     unsigned from_top = count;
@@ -93,7 +93,7 @@ __device__ inline Cut cut_lanes(unsigned count, unsigned wanted) {
     return {found, wanted - __shfl_sync(ALL_LANES, from_top - count, found)};
 }
 
-// The whole block calls this, with a histogram in shared memory.
+// Find the cut in a histogram in shared memory. The whole block must call this.
 __device__ inline Cut cut_histogram(const unsigned* histogram, unsigned wanted) {
     __shared__ Cut cut;
     __syncthreads();
@@ -149,7 +149,7 @@ extern "C" __global__ void __launch_bounds__(BINS) choose(const Element* scores,
     const int group = blockIdx.y;
     const unsigned gathered = work->counters.gathered[group];
     auto each_key = [&](auto visit) {
-        // So many near-equal scores overflow the list. Reading them all again is slower, but drops none.
+        // Very many near-equal scores overflow the list. Reading them all again is slower, but drops none.
         if (gathered > CAPACITY) return each_candidate(scores, limits->threshold, group, visit);
         for (unsigned i = threadIdx.x; i < gathered; i += BINS) visit(work->gathered[group][i]);
     };
@@ -197,7 +197,7 @@ __device__ inline float4 decode(const Element* boxes, int anchor, const Limits& 
     return box;
 }
 
-// A warp for each key, whose place is the number of keys above it.
+// One warp for each key. A key's place in the order is the number of keys above it.
 extern "C" __global__ void rank(const Element* boxes, const Limits* limits, Workspace* work) {
     const int chosen = work->counters.chosen, lane = threadIdx.x % WARP;
     for (int i = (blockIdx.x * blockDim.x + threadIdx.x) / WARP; i < chosen; i += gridDim.x * blockDim.x / WARP) {
@@ -236,7 +236,8 @@ extern "C" __global__ void __launch_bounds__(WARP * WARP) suppress(const Workspa
         if (lane == 0) rivals[warp] = beaten ? ALL_LANES : ahead;
         __syncthreads();
         if (warp == 0) {
-            // Each round settles at least one more candidate, and chains of rivals are short.
+            // A candidate's rivals are the better ones that would suppress it. It is kept if none of them is.
+            // Each round settles at least one more candidate, and such chains are short.
             const unsigned my_rivals = rivals[lane];
             unsigned alive = 0, before;
             do {

@@ -11,32 +11,36 @@ from numpy.typing import DTypeLike
 from drone_edge.plugins import nvrtc
 from drone_edge.plugins.head import MAX_LOG_GROWTH, Limits, SizedHead
 
-_THREADS, _MAX_BLOCKS, _BINS = 256, 1024, 1024
+_THREADS = 256
+_MAX_BLOCKS = 1024
+_BINS = 1024
 _SPARE_KEYS = 1 << 15  # room for the candidates that share a histogram bin with the k-th
 
 
 def detection_nms(boxes: np.ndarray, scores: np.ndarray, limits: Limits, sized: SizedHead) -> tuple[np.ndarray, int]:
-    """The reference, for `boxes` (4, anchors) and `scores` (classes, anchors).
+    """Turn raw `boxes` (4, anchors) and `scores` (classes, anchors) into detections. This is the kernel's reference.
 
-    Returns rows of x1, y1, x2, y2, score, class, best first, and how many candidates top-k cut.
+    Return rows of x1, y1, x2, y2, score, class, best first, and how many candidates top-k cut.
     Of equal scores, the lower anchor wins, then the lower class.
     """
     head = sized.head
     anchors, classes, values = _candidates(scores.astype(np.float32, copy=False), limits.threshold, head.every_class)
     ranges = np.searchsorted(anchors, sized.groups)
-    chosen = np.concatenate([start + _top(values[start:end], head.top_k) for start, end in ranges])
+    chosen = np.concatenate([start + _top_k(values[start:end], head.top_k) for start, end in ranges])
     chosen = chosen[np.argsort(-values[chosen], kind="stable")]
     cut = len(values) - len(chosen)
     chosen = chosen[np.isfinite(boxes[:, anchors[chosen]]).all(axis=0)]
     corners = decode_boxes(boxes[:, anchors[chosen]].astype(np.float32), anchors[chosen], sized)
     if head.clip:
         corners = corners.clip(0, np.array(limits[1:] * 2, np.float32)[:, None])
-    kept = _suppress(corners, classes[chosen] * (not head.across_classes), head.iou, head.max_detections)
-    best = head.probabilities(values[chosen[kept]])
-    return np.column_stack([corners[:, kept].T, best, classes[chosen[kept]]]).astype(np.float32), cut
+    nms_classes = np.zeros_like(chosen) if head.across_classes else classes[chosen]
+    kept = _suppress(corners, nms_classes, head.iou, head.max_detections)
+    probabilities = head.probabilities(values[chosen[kept]])
+    return np.column_stack([corners[:, kept].T, probabilities, classes[chosen[kept]]]).astype(np.float32), cut
 
 
 def _candidates(scores: np.ndarray, threshold: float, every_class: bool) -> tuple[np.ndarray, ...]:
+    """Return the anchor, class id and raw score of each candidate over the threshold."""
     over = scores > np.float32(threshold)
     anchors = np.flatnonzero(over.any(axis=0))
     if every_class:
@@ -47,8 +51,8 @@ def _candidates(scores: np.ndarray, threshold: float, every_class: bool) -> tupl
     return anchors, classes, scores[classes, anchors]
 
 
-def _top(values: np.ndarray, k: int) -> np.ndarray:
-    """The places of the k highest values, in their original order."""
+def _top_k(values: np.ndarray, k: int) -> np.ndarray:
+    """Return the indices of the k highest values, in their original order."""
     if len(values) <= k:
         return np.arange(len(values))
     kth = np.partition(values, -k)[-k]
@@ -58,39 +62,45 @@ def _top(values: np.ndarray, k: int) -> np.ndarray:
 
 
 def decode_boxes(raw: np.ndarray, anchors: np.ndarray, sized: SizedHead) -> np.ndarray:
-    """Corners (4, n) from those anchors' raw FP32 values."""
-    head, centre, extent = sized.head, raw[:2], raw[2:]
+    """Decode the raw FP32 values (4, n) of some anchors into corners (4, n)."""
+    head = sized.head
+    centre = raw[:2]
+    extent = raw[2:]
     if head.coding == "deltas":
         centre, extent = np.split(raw / np.array(head.delta_weights, np.float32)[:, None], 2)
         extent = np.exp(np.minimum(extent, np.float32(MAX_LOG_GROWTH)))
         starts = sized.level_starts
         for level, start, end in zip(head.levels, starts, starts[1:], strict=False):
-            here = (anchors >= start) & (anchors < end)
+            in_level = (anchors >= start) & (anchors < end)
             dimensions = (*level.grid(sized.size)[::-1], len(level.anchors))
-            row, column, shape = np.unravel_index(anchors[here] - start, dimensions)
+            row, column, shape = np.unravel_index(anchors[in_level] - start, dimensions)
             low, high = np.split(np.array(level.anchors, np.float32)[shape].T, 2)
             corner = (np.array([column, row]).T * sized.spacing(level)).T.astype(np.float32)
-            centre[:, here] = corner + (low + high) / 2 + centre[:, here] * (high - low)
-            extent[:, here] *= high - low
+            centre[:, in_level] = corner + (low + high) / 2 + centre[:, in_level] * (high - low)
+            extent[:, in_level] *= high - low
     return raw if head.coding == "corners" else np.vstack([centre - extent / 2, centre + extent / 2])
 
 
 def _suppress(corners: np.ndarray, classes: np.ndarray, iou: float, limit: int) -> list[int]:
+    """Run greedy NMS on boxes that are sorted best first, and return the indices to keep."""
     low, high = corners[:2], corners[2:]
     areas = (high - low).prod(axis=0)
-    waiting = np.arange(len(areas))
+    remaining = np.arange(len(areas))
     kept: list[int] = []
-    while len(waiting) and len(kept) < limit:
-        best, waiting = waiting[0], waiting[1:]
+    while len(remaining) and len(kept) < limit:
+        best = remaining[0]
+        remaining = remaining[1:]
         kept.append(best)
-        sides = np.minimum(high[:, waiting], high[:, best, None]) - np.maximum(low[:, waiting], low[:, best, None])
+        sides = np.minimum(high[:, remaining], high[:, best, None]) - np.maximum(low[:, remaining], low[:, best, None])
         overlap = np.maximum(sides, 0).prod(axis=0)
-        is_close = overlap > np.float32(iou) * np.maximum(areas[best] + areas[waiting] - overlap, 0)
-        waiting = waiting[~is_close | (classes[waiting] != classes[best])]
+        union = np.maximum(areas[best] + areas[remaining] - overlap, 0)
+        is_close = overlap > np.float32(iou) * union
+        remaining = remaining[~is_close | (classes[remaining] != classes[best])]
     return kept
 
 
 def workspace_bytes(sized: SizedHead) -> int:
+    """Return the size of the device memory that the kernels need as `Workspace`."""
     top_k = sized.head.top_k
     return len(sized.groups) * (32 * top_k + 8 * (top_k + _SPARE_KEYS) + 4 * _BINS + 32)
 
@@ -106,9 +116,15 @@ class DetectionNmsKernel:
         self._rank_blocks = min(math.ceil(self._groups * sized.head.top_k * 32 / _THREADS), _MAX_BLOCKS)
 
     def launch(self, inputs: Iterable[int], outputs: Iterable[int], workspace: int, stream: int) -> None:
-        """Inputs: boxes, scores, `Limits` in FP32. Outputs: (max_detections, 6) FP32, two int32 counts."""
+        """Queue the kernels.
+
+        `inputs` are the addresses of the boxes, the scores, and `Limits` in FP32.
+        `outputs` are those of (max_detections, 6) FP32 rows, and of two int32 counts.
+        """
         boxes, scores, limits = map(c_void_p, inputs)
-        work, launch, groups = c_void_p(workspace), self._module.launch, self._groups
+        work = c_void_p(workspace)
+        launch = self._module.launch
+        groups = self._groups
         launch("clear", (2 * groups, 1), _BINS, stream, work)
         launch("count", (self._scan_blocks, groups), _THREADS, stream, scores, limits, work)
         launch("gather", (self._scan_blocks, groups), _THREADS, stream, scores, limits, work)
@@ -118,10 +134,13 @@ class DetectionNmsKernel:
 
 
 def _macros(sized: SizedHead) -> dict[str, object]:
+    """Return the macros that compile detection_nms.cu for one head."""
     head = sized.head
     first_shapes = accumulate((len(level.anchors) for level in head.levels), initial=0)
-    places = zip(head.levels, sized.level_starts, first_shapes, strict=False)
-    levels = [(start, v.grid(sized.size)[0], *sized.spacing(v), len(v.anchors), shape) for v, start, shape in places]
+    levels = [  # the fields of `Level` in detection_nms.cu
+        (start, level.grid(sized.size)[0], *sized.spacing(level), len(level.anchors), first_shape)
+        for level, start, first_shape in zip(head.levels, sized.level_starts, first_shapes, strict=False)
+    ]
     return {
         "ANCHORS": sized.anchors,
         "CLASSES": sized.classes,
@@ -145,4 +164,5 @@ def _macros(sized: SizedHead) -> dict[str, object]:
 
 
 def _braces(values: object) -> str:
+    """Format nested values as a C initialiser."""
     return "{" + ", ".join(map(_braces, values)) + "}" if isinstance(values, Iterable) else str(values)

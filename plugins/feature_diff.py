@@ -14,7 +14,7 @@ _WIDE_BYTES = 16
 
 
 def feature_diff(features: np.ndarray, earlier: np.ndarray, *, mean: bool) -> np.ndarray:
-    """The reference: `concat(f, f - earlier)` along the channels, or the mean of the two."""
+    """Return `concat(f, f - earlier)` along the channels, or the mean of the two. This is the kernel's reference."""
     if mean:
         return ((features.astype(np.float32) + earlier) / 2).astype(features.dtype)
     return np.concatenate([features, features - earlier], axis=1)
@@ -28,9 +28,12 @@ class FeatureDiffKernel:
         self._module = nvrtc.load("feature_diff.cu", HALF=int(self._itemsize == 2), MEAN=int(mean))
 
     def launch(self, features: int, earlier: int, out: int, shape: Sequence[int], stream: int) -> None:
+        """Queue the kernel. `shape` is that of each input."""
         item_bytes = math.prod(shape[1:]) * self._itemsize
         is_aligned = (features | earlier | out | item_bytes) % _WIDE_BYTES == 0
-        name, pack_bytes = ("join_wide", _WIDE_BYTES) if is_aligned else ("join_single", self._itemsize)
+        name = "join_wide" if is_aligned else "join_single"
+        pack_bytes = _WIDE_BYTES if is_aligned else self._itemsize
         count = item_bytes // pack_bytes
         pointers = map(c_void_p, (features, earlier, out))
-        self._module.launch(name, (math.ceil(count / _THREADS), shape[0]), _THREADS, stream, *pointers, c_int(count))
+        grid = math.ceil(count / _THREADS), shape[0]
+        self._module.launch(name, grid, _THREADS, stream, *pointers, c_int(count))

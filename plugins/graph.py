@@ -6,8 +6,11 @@ from collections.abc import Callable
 from drone_edge.plugins.nvrtc import checked
 
 
-class Graph:
-    """Addresses and arguments are frozen as they were recorded. Drop it with its context current."""
+class CudaGraph:
+    """A CUDA graph of what `queue_work` puts on a stream.
+
+    Addresses and arguments stay as they were recorded. Drop it with its context current.
+    """
 
     def __init__(self, queue_work: Callable[[], None], stream: int) -> None:
         from cuda.bindings import driver
@@ -24,7 +27,9 @@ class Graph:
         finally:
             driver.cuGraphDestroy(graph)
         weakref.finalize(self, driver.cuGraphExecDestroy, self._executable).atexit = False
-        self._stream, self._launch = stream, driver.cuGraphLaunch
+        self._stream = stream
+        self._launch = driver.cuGraphLaunch
 
     def launch(self) -> None:
+        """Queue the recorded work."""
         checked(self._launch(self._executable, self._stream))

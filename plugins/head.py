@@ -30,12 +30,13 @@ class Level:
     anchors: tuple[tuple[float, float, float, float], ...]
 
     def grid(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Return the columns and rows of cells at an input size."""
         return math.ceil(size[0] / self.stride), math.ceil(size[1] / self.stride)
 
 
 @dataclass(frozen=True)
 class Head:
-    """Anchors run by level, then row, then column, then shape."""
+    """How to decode a detector's raw outputs and run NMS. Anchors are ordered by level, row, column and shape."""
 
     coding: Literal["corners", "centre_size", "deltas"]
     levels: tuple[Level, ...] = ()
@@ -61,10 +62,11 @@ class Head:
             raise ValueError("iou is 0 to 1, and delta_weights are positive")
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Convert raw scores to probabilities."""
         return np.exp(-np.logaddexp(0, -scores)) if self.logits else scores
 
     def threshold(self, min_score: float) -> float:
-        """The raw value that a score must exceed."""
+        """Return the raw value that a score must exceed."""
         if not self.logits:
             return min_score
         if min_score in (0, 1):
@@ -89,7 +91,7 @@ class SizedHead:
 
     @classmethod
     def of_outputs(cls, head: Head, size: tuple[int, int], boxes: Sequence[int], scores: Sequence[int]) -> "SizedHead":
-        """From the shapes of the two outputs."""
+        """Size a head from the shapes of the two outputs."""
         if len(scores) != 3 or tuple(boxes) != (scores[0], 4, scores[2]) or scores[0] != 1:
             raise ValueError(f"boxes {boxes} and scores {scores} are not (1, 4, anchors) and (1, classes, anchors)")
         return cls(head, size, scores[2], scores[1])
@@ -101,8 +103,11 @@ class SizedHead:
         return list(accumulate(counts, initial=0))
 
     def spacing(self, level: Level) -> tuple[int, int]:
+        """Return the distance between a level's cells in x and in y, in pixels."""
         columns, rows = level.grid(self.size)
-        return (self.size[0] // columns, self.size[1] // rows) if self.head.fitted_strides else (level.stride,) * 2
+        if self.head.fitted_strides:
+            return self.size[0] // columns, self.size[1] // rows
+        return level.stride, level.stride
 
     @property
     def groups(self) -> list[tuple[int, int]]:
@@ -110,12 +115,14 @@ class SizedHead:
         return list(pairwise(self.level_starts)) if self.head.top_k_per_level else [(0, self.anchors)]
 
     def to_json(self) -> str:
+        """Serialise it, for the `settings` of the NMS plugin."""
         return json.dumps(asdict(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "SizedHead":
+        """Parse what `to_json` wrote."""
         fields = json.loads(text)
         head = fields["head"]
-        head["levels"] = tuple(Level(v["stride"], tuple(map(tuple, v["anchors"]))) for v in head["levels"])
+        head["levels"] = tuple(Level(level["stride"], tuple(map(tuple, level["anchors"]))) for level in head["levels"])
         head["delta_weights"] = tuple(head["delta_weights"])
         return cls(Head(**head), tuple(fields["size"]), fields["anchors"], fields["classes"])

@@ -1,4 +1,4 @@
-// How much each CELL by CELL square of a picture has changed: the spread of its pixels' differences.
+// How much each CELL by CELL square of an image has changed: its highest pixel difference minus its lowest.
 // Each thread walks down one column of a cell, so a warp reads neighbouring bytes.
 
 #include "component.cuh"

@@ -15,25 +15,33 @@ _THREADS = 128
 
 
 def grid_shape(size: tuple[int, int]) -> tuple[int, int]:
+    """Return the rows and columns of cells that cover an image of (width, height)."""
     return math.ceil(size[1] / CELL_PX), math.ceil(size[0] / CELL_PX)
 
 
 def cell_changes(image: ImageBuffer, earlier: ImageBuffer) -> np.ndarray:
-    """The reference. Each cell's highest difference less its lowest, up to 255, so a change of exposure cancels."""
-    now, before = (each.brightness() for each in (image, earlier))
+    """Return each cell's highest pixel difference minus its lowest, up to 255. This is the kernel's reference.
+
+    A change of exposure moves both by the same amount, so it cancels.
+    """
+    now = image.brightness()
+    before = earlier.brightness()
     rows, columns = grid_shape(image.size)
     highs, lows = np.empty((2, rows, columns * CELL_PX), np.int16)
     for top in range(0, rows, _BAND_CELLS):
-        band, cells = slice(top * CELL_PX, (top + _BAND_CELLS) * CELL_PX), slice(top, top + _BAND_CELLS)
-        difference = _whole_cells(np.subtract(now[band], before[band], dtype=np.int16))
+        band = slice(top * CELL_PX, (top + _BAND_CELLS) * CELL_PX)
+        cells = slice(top, top + _BAND_CELLS)
+        difference = _pad_to_cells(np.subtract(now[band], before[band], dtype=np.int16))
         difference.max(axis=1, out=highs[cells])
         difference.min(axis=1, out=lows[cells])
     while highs.shape[1] > columns:  # far quicker than NumPy's reduction along so short an axis
-        highs, lows = np.maximum(highs[:, ::2], highs[:, 1::2]), np.minimum(lows[:, ::2], lows[:, 1::2])
+        highs = np.maximum(highs[:, ::2], highs[:, 1::2])
+        lows = np.minimum(lows[:, ::2], lows[:, 1::2])
     return np.minimum(highs - lows, 255).astype(np.uint8)
 
 
-def _whole_cells(band: np.ndarray) -> np.ndarray:
+def _pad_to_cells(band: np.ndarray) -> np.ndarray:
+    """Pad a band to whole cells, and shape it as (rows of cells, CELL_PX, width)."""
     missing = [(0, -side % CELL_PX) for side in band.shape]
     if any(after for _, after in missing):
         band = np.pad(band, missing, "edge")
@@ -41,8 +49,9 @@ def _whole_cells(band: np.ndarray) -> np.ndarray:
 
 
 def launch_cell_changes(image: ImageBuffer, earlier: ImageBuffer, out: int, stream: int) -> None:
-    """`cell_changes` for images in device memory."""
-    now, before = (device_components(each)[each.brightness_index] for each in (image, earlier))
+    """Queue `cell_changes` for images in device memory."""
+    now = device_components(image)[image.brightness_index]
+    before = device_components(earlier)[earlier.brightness_index]
     grid = math.ceil(image.width / _THREADS), grid_shape(image.size)[0]
     arguments = now, before, c_int(image.width), c_int(image.height), c_void_p(out)
     nvrtc.load("motion.cu", CELL=CELL_PX).launch("cell_changes", grid, _THREADS, stream, *arguments)

@@ -1,5 +1,5 @@
-// Fill a model's planar FP32 input from regions of a picture: sample, convert and normalise in one pass.
-// CHANNELS are written, from the picture's first COMPONENTS. Each thread makes RUN by ROWS pixels.
+// Fill a model's planar FP32 input from regions of an image: sample, convert and normalise in one pass.
+// CHANNELS are written, from the image's first COMPONENTS. Each thread makes RUN by ROWS pixels.
 
 #include "component.cuh"
 

@@ -14,10 +14,15 @@ from drone_edge.plugins import nvrtc
 from drone_edge.plugins.component import DeviceComponent, device_components
 
 _BAND_PIXELS = 1 << 16  # a band's intermediate arrays stay in the CPU's cache
-_THREADS, _RUN, _ROWS = 128, 4, 4
+_THREADS = 128
+# Each thread makes `_RUN` by `_ROWS` pixels. `_RUN` must equal RUN in preprocess.cu.
+_RUN = 4
+_ROWS = 4
 
 
 class Rect(NamedTuple):
+    """A rectangle in whole pixels, from its top left corner."""
+
     x: int
     y: int
     width: int
@@ -25,7 +30,7 @@ class Rect(NamedTuple):
 
 
 class Region(NamedTuple):
-    """A part of the image and its place in the input. Places must not overlap."""
+    """A part of the image (`source`), and where it goes in the input (`target`). Targets must not overlap."""
 
     source: Rect
     target: Rect
@@ -33,7 +38,7 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True)
 class Normalisation:
-    """Each channel is `(level - mean) / std`, from levels of 0 to 255. `padding` is a level too."""
+    """How levels of 0 to 255 become a model's input: `(level - mean) / std`. `padding` is a level too."""
 
     colours: Literal["rgb", "bgr", "grey"] = "rgb"
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
@@ -49,7 +54,7 @@ class Normalisation:
         return 1 if self.colours == "grey" else 3
 
     def coefficients(self, image: ImageBuffer) -> np.ndarray:
-        """A row for each channel: three weights, bias, lowest value, highest value, padding."""
+        """Return a row for each channel: three weights, bias, lowest value, highest value, padding."""
         limits = [(0, 255, padding) for padding in self.padding]
         rows = np.hstack([image.colour_matrix(self.colours), limits])
         rows[:, 3:] -= np.array(self.mean)[:, None]
@@ -57,28 +62,33 @@ class Normalisation:
 
 
 def preprocess(image: ImageBuffer, regions: Sequence[Region], normalisation: Normalisation, out: np.ndarray) -> None:
-    """The reference. Fills `out`, shaped (channels, height, width); scaling is bilinear."""
-    coefficients, components = normalisation.coefficients(image).tolist(), image.components()
+    """Fill `out`, shaped (channels, height, width), from regions of an image. This is the kernel's reference.
+
+    Scaling is bilinear.
+    """
+    coefficients = normalisation.coefficients(image).tolist()
+    components = image.components()
     used = [k for k in range(3) if any(row[k] for row in coefficients)]
     if sum(target.width * target.height for _, target in regions) < out[0].size:
-        for plane, row in zip(out, coefficients, strict=True):
-            plane.fill(row[6])
+        for plane, (*_, padding) in zip(out, coefficients, strict=True):
+            plane.fill(padding)
     for region in regions:
         x, y, width, height = region.target
         band = max(1, _BAND_PIXELS // width)
         for top in range(0, height, band):
             rows = range(top, min(top + band, height))
             samples = {k: _sample(*components[k], region, rows) for k in used}
-            for plane, row in zip(out[:, y + rows.start : y + rows.stop, x : x + width], coefficients, strict=True):
-                total, *others = (samples[k] * row[k] for k in used if row[k])
-                for term in (row[3], *others):
+            planes = out[:, y + rows.start : y + rows.stop, x : x + width]
+            for plane, (*weights, bias, low, high, _) in zip(planes, coefficients, strict=True):
+                total, *others = (samples[k] * weights[k] for k in used if weights[k])
+                for term in (bias, *others):
                     total += term
-                total.clip(row[4], row[5], out=plane)
+                total.clip(low, high, out=plane)
 
 
-def _cut(part: Component, samples: np.ndarray, x: int, y: int, width: int, height: int) -> np.ndarray:
-    """A rectangle at full resolution. Samples are halved at most once each way."""
-    shift_x, shift_y = part.shift_x, part.shift_y
+def _crop(component: Component, samples: np.ndarray, x: int, y: int, width: int, height: int) -> np.ndarray:
+    """Return a rectangle of one component at full resolution. It is subsampled by at most two on each axis."""
+    shift_x, shift_y = component.shift_x, component.shift_y
     block = samples[y >> shift_y : ((y + height - 1) >> shift_y) + 1, x >> shift_x : ((x + width - 1) >> shift_x) + 1]
     if shift_x:  # each byte twice, many times as fast as `repeat` along rows
         block = (block.astype(np.uint16) * 0x0101).view(np.uint8)[:, x & 1 :]
@@ -87,29 +97,35 @@ def _cut(part: Component, samples: np.ndarray, x: int, y: int, width: int, heigh
     return block[:height, :width].astype(np.float32)
 
 
-def _sample(part: Component, samples: np.ndarray, region: Region, rows: range) -> np.ndarray:
+def _sample(component: Component, samples: np.ndarray, region: Region, rows: range) -> np.ndarray:
+    """Return one component's values for some rows of a region's target."""
     source, target = region
     if source[2:] == target[2:]:
-        return _cut(part, samples, source.x, source.y + rows.start, source.width, len(rows))
-    left, right, across = _spans(range(target.width), source.x, source.width, target.width)
-    above, below, down = _spans(rows, source.y, source.height, target.height)
-    left, right, lines = left >> part.shift_x, right >> part.shift_x, samples[np.array([above, below]) >> part.shift_y]
-    upper, lower = _mix(lines.take(left, axis=2), lines.take(right, axis=2), across)
-    return _mix(upper, lower, down[:, None])
+        return _crop(component, samples, source.x, source.y + rows.start, source.width, len(rows))
+    left, right, across = _interpolation_points(range(target.width), source.x, source.width, target.width)
+    above, below, down = _interpolation_points(rows, source.y, source.height, target.height)
+    left = left >> component.shift_x
+    right = right >> component.shift_x
+    lines = samples[np.array([above, below]) >> component.shift_y]
+    upper, lower = _lerp(lines.take(left, axis=2), lines.take(right, axis=2), across)
+    return _lerp(upper, lower, down[:, None])
 
 
-def _spans(positions: range, start: int, size: int, target_size: int) -> tuple[np.ndarray, ...]:
+def _interpolation_points(positions: range, start: int, size: int, target_size: int) -> tuple[np.ndarray, ...]:
+    """Return the two source positions that each target position lies between, and the weight of the second."""
     numerators = np.maximum((2 * np.arange(positions.start, positions.stop) + 1) * size - target_size, 0)
     first, remainder = np.divmod(numerators, 2 * target_size)
-    share = (remainder / (2 * target_size)).astype(np.float32)
-    return start + first, start + np.minimum(first + 1, size - 1), share
+    fraction = (remainder / (2 * target_size)).astype(np.float32)
+    return start + first, start + np.minimum(first + 1, size - 1), fraction
 
 
-def _mix(a: np.ndarray, b: np.ndarray, share: np.ndarray) -> np.ndarray:
-    return a + share * np.subtract(b, a, dtype=np.float32)
+def _lerp(a: np.ndarray, b: np.ndarray, fraction: np.ndarray) -> np.ndarray:
+    return a + fraction * np.subtract(b, a, dtype=np.float32)
 
 
-class _Source(ctypes.Structure):
+class _KernelSource(ctypes.Structure):
+    """The same layout as `Source` in preprocess.cu."""
+
     _fields_ = (("components", DeviceComponent * 3), ("channels", c_float * 21))
 
 
@@ -118,12 +134,12 @@ class PreprocessKernel:
 
     def __init__(self, image: ImageBuffer, normalisation: Normalisation) -> None:
         coefficients = normalisation.coefficients(image)
-        self._source = _Source(tuple(device_components(image)), tuple(coefficients.flat))
+        self._source = _KernelSource(tuple(device_components(image)), tuple(coefficients.flat))
         components = 3 if coefficients[:, 1:3].any() else 1
         self._module = nvrtc.load("preprocess.cu", CHANNELS=normalisation.channels, COMPONENTS=components, ROWS=_ROWS)
 
     def launch(self, regions: int, count: int, out: int, size: tuple[int, int], stream: int) -> None:
-        """`regions` points to `count` rows of eight int32: the source rectangle, then the target."""
+        """Queue the kernel. `regions` points to `count` rows of eight int32: the source rectangle, then the target."""
         grid = math.ceil(size[0] / (_THREADS * _RUN)), math.ceil(size[1] / _ROWS)
         arguments = self._source, c_void_p(regions), c_int(count), c_void_p(out), c_int(size[0]), c_int(size[1])
         self._module.launch("preprocess", grid, _THREADS, stream, *arguments)

@@ -19,7 +19,11 @@ _FLOATS = (trt.DataType.FLOAT, trt.DataType.HALF)
 
 
 class _Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
-    """The first two inputs are both FP32 or both FP16. `fixed_types` has the other tensors' types; None is theirs."""
+    """What both plugins have in common.
+
+    The first two inputs are both FP32 or both FP16. `fixed_types` has the types of the other inputs and the outputs.
+    There, None means the type of the first input.
+    """
 
     fixed_types: tuple[Any, ...]
 
@@ -27,7 +31,8 @@ class _Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IP
         for base in _Plugin.__bases__:
             base.__init__(self)
         self.plugin_name = type(self).__name__
-        self.plugin_version, self.plugin_namespace = PLUGIN_VERSION, PLUGIN_NAMESPACE
+        self.plugin_version = PLUGIN_VERSION
+        self.plugin_namespace = PLUGIN_NAMESPACE
         self.num_outputs = num_outputs
         self.settings = settings
         # TensorRT keeps raw pointers into all three.
@@ -51,7 +56,8 @@ class _Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IP
         return [input_types[0] if fixed is None else fixed for fixed in self.fixed_types[-self.num_outputs :]]
 
     def supports_format_combination(self, position: int, tensors: Sequence[Any], num_inputs: int) -> bool:
-        tensor, fixed = tensors[position].desc, (None, None, *self.fixed_types)[position]
+        tensor = tensors[position].desc
+        fixed = (None, None, *self.fixed_types)[position]
         wanted = tensors[0].desc.type if fixed is None else fixed
         return tensor.format == trt.TensorFormat.LINEAR and tensors[0].desc.type in _FLOATS and tensor.type == wanted
 
@@ -66,7 +72,7 @@ class _Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IP
 
 
 class FeatureDiff(_Plugin):
-    """Inputs: features, earlier features. `settings` is `concat` or `mean`."""
+    """Runs `FeatureDiffKernel`. Its inputs are the features and the earlier ones. `settings` is `concat` or `mean`."""
 
     fixed_types = (None,)
 
@@ -88,7 +94,10 @@ class FeatureDiff(_Plugin):
 
 
 class DetectionNMS(_Plugin):
-    """Inputs: boxes, scores, limits. Outputs: detections, counts. `settings` is a `SizedHead` as JSON."""
+    """Runs `DetectionNmsKernel`. `settings` is a `SizedHead` as JSON.
+
+    Its inputs are boxes, scores and limits. Its outputs are detections and counts.
+    """
 
     fixed_types = (trt.DataType.FLOAT, trt.DataType.FLOAT, trt.DataType.INT32)
 
@@ -98,10 +107,12 @@ class DetectionNMS(_Plugin):
         self._kernel = functools.cache(functools.partial(DetectionNmsKernel, self._sized))
 
     def get_output_shapes(self, inputs: Sequence[Any], shape_inputs: Sequence[Any], builder: Any) -> list[Any]:
-        shapes = [trt.DimsExprs(2), trt.DimsExprs(1)]
-        shapes[0][0], shapes[0][1] = builder.constant(self._sized.head.max_detections), builder.constant(6)
-        shapes[1][0] = builder.constant(2)
-        return shapes
+        detections = trt.DimsExprs(2)
+        detections[0] = builder.constant(self._sized.head.max_detections)
+        detections[1] = builder.constant(6)
+        counts = trt.DimsExprs(1)
+        counts[0] = builder.constant(2)
+        return [detections, counts]
 
     def get_workspace_size(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> int:
         return workspace_bytes(self._sized)
@@ -115,10 +126,14 @@ class DetectionNMS(_Plugin):
 PLUGINS: dict[str, type[FeatureDiff | DetectionNMS]] = {"FeatureDiff": FeatureDiff, "DetectionNMS": DetectionNMS}
 
 
-class Creator(trt.IPluginCreatorV3One):
+class PluginCreator(trt.IPluginCreatorV3One):
+    """Creates one of `PLUGINS`, for the ONNX parser or for a plan that is being loaded."""
+
     def __init__(self, name: str) -> None:
         trt.IPluginCreatorV3One.__init__(self)
-        self.name, self.plugin_version, self.plugin_namespace = name, PLUGIN_VERSION, PLUGIN_NAMESPACE
+        self.name = name
+        self.plugin_version = PLUGIN_VERSION
+        self.plugin_namespace = PLUGIN_NAMESPACE
         self._field = trt.PluginField("settings", np.empty(0, np.int8), trt.PluginFieldType.CHAR)
         self._fields = trt.PluginFieldCollection([self._field])
         self.field_names = self._fields
@@ -129,11 +144,14 @@ class Creator(trt.IPluginCreatorV3One):
 
 
 @functools.cache
-def register() -> list[Creator]:
-    """Call before parsing a graph or loading a plan. The cache keeps the creators alive for the registry."""
+def register() -> list[PluginCreator]:
+    """Register the plugins with TensorRT. Call it before parsing a graph or loading a plan.
+
+    The cache keeps the creators alive for the registry.
+    """
     if trt.__version__.startswith("10.3.") and not np.__version__.startswith("1."):
         raise RuntimeError("TensorRT 10.3 corrupts plugin fields under NumPy 2: install 'numpy<2'")
-    creators = [Creator(name) for name in PLUGINS]
+    creators = [PluginCreator(name) for name in PLUGINS]
     for creator in creators:
         if not trt.get_plugin_registry().register_creator(creator, PLUGIN_NAMESPACE):
             raise RuntimeError(f"TensorRT refused to register {creator.name}")

@@ -1,4 +1,4 @@
-"""Where the time goes."""
+"""Time the stages of a frame."""
 
 import time
 from collections import defaultdict
@@ -7,14 +7,15 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
-    """`with stopwatch("stage"):` adds to that stage's seconds."""
+    """Adds up the time of each stage. Use it as `with stopwatch("stage"):`."""
 
     def __init__(self) -> None:
         self._seconds: dict[str, float] = defaultdict(float)
 
     def lap(self) -> dict[str, float]:
-        """Each stage's seconds since the last lap."""
-        seconds, self._seconds = self._seconds, defaultdict(float)
+        """Return each stage's seconds since the last call, and start again from zero."""
+        seconds = self._seconds
+        self._seconds = defaultdict(float)
         return seconds
 
     @contextmanager

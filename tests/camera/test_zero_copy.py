@@ -16,7 +16,7 @@ from drone_edge.camera.importer import BufferImporter
 from drone_edge.camera.source import Source
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.inference.tensorrt import nvmm
-from drone_edge.inference.tensorrt.uploads import Uploads
+from drone_edge.inference.tensorrt.uploads import Uploader
 from drone_edge.service import zero_copy
 from tests.support.host_cuda import HostGpu
 
@@ -63,7 +63,7 @@ def jetson(tmp_path, monkeypatch):
     )
 
 
-def test_a_surface_is_held_for_as_long_as_any_view_of_its_picture(jetson):
+def test_a_surface_is_held_for_as_long_as_any_view_of_its_image(jetson):
     image = jetson.image()
     green = image.components()[1][1]
     assert (image.size, image.device, green[2].tolist()) == ((5, 3), 0x5000, [65, 69, 73, 77, 81])
@@ -100,7 +100,7 @@ def test_the_check_names_what_is_missing_and_outlives_a_crash(monkeypatch):
 
 def test_a_frame_goes_from_the_decoder_straight_into_the_gpus_buffer():
     launch, images = "videotestsrc pattern=pinwheel ! video/x-raw,format=NV12,width=70,height=40", []
-    for importer in (BufferImporter(), BufferImporter(Uploads(gpu := HostGpu()).upload)):
+    for importer in (BufferImporter(), BufferImporter(Uploader(gpu := HostGpu()).upload)):
         with closing(CapturePipeline(Source("gst", launch), launch, paced=False, importer=importer)) as pipeline:
             images.append(pipeline.next(20)[0])
     copied, uploaded = images

@@ -13,7 +13,7 @@ from drone_edge.inference.detector import Detector
 from drone_edge.inference.tensorrt import gpu as gpu_module
 from drone_edge.inference.tensorrt import loader, selftest
 from drone_edge.inference.tensorrt.fifo_lock import FifoLock
-from drone_edge.inference.tensorrt.uploads import Uploads
+from drone_edge.inference.tensorrt.uploads import Uploader
 from drone_edge.model.file import load_model
 from drone_edge.plugins import motion
 from drone_edge.plugins.feature_diff import FeatureDiffKernel
@@ -21,6 +21,7 @@ from drone_edge.synthetic.sky import SkyScene
 from tests.support import tensorrt_stand_in
 from tests.support.device import from_device, to_device
 from tests.support.host_cuda import HostGpu
+from tests.support.media import wait_until
 from tests.support.models import contrast_model, frame_of
 
 
@@ -48,15 +49,15 @@ def test_a_recording_does_nothing_until_replayed_and_then_reads_todays_memory(gp
 @pytest.mark.parametrize("is_integrated", [True, False])
 def test_a_frames_buffer_is_reused_only_once_no_view_of_it_is_left(gpu, is_integrated):
     gpu.is_integrated = is_integrated
-    uploads = Uploads(gpu)
-    first = uploads.upload(ImageBuffer.from_array(np.full((4, 6), 1, np.uint8)))
+    uploader = Uploader(gpu)
+    first = uploader.upload(ImageBuffer.from_array(np.full((4, 6), 1, np.uint8)))
     address, view = first.device, first.components()[0][1][1:]
-    assert uploads.upload(first) is first
+    assert uploader.upload(first) is first
     del first
-    second = uploads.upload(ImageBuffer.from_array(np.full((4, 6), 2, np.uint8)))
+    second = uploader.upload(ImageBuffer.from_array(np.full((4, 6), 2, np.uint8)))
     assert second.device != address and (view == 1).all()
     del view
-    third = uploads.upload(ImageBuffer.from_array(np.full((2, 6), 3, np.uint8)))
+    third = uploader.upload(ImageBuffer.from_array(np.full((2, 6), 3, np.uint8)))
     assert third.device == address
     assert from_device(gpu, address, 12, np.uint8).tolist() == third.data.tolist() == [3] * 12
 
@@ -68,9 +69,7 @@ def test_turns_go_round_even_if_one_camera_asks_again_at_once():
         for _ in range(20):
             with lock:
                 order.append(name)
-                deadline = time.monotonic() + 5
-                while len(order) < 50 and lock._asked - lock._served < 3 and time.monotonic() < deadline:
-                    time.sleep(0.001)
+                wait_until(lambda: len(order) >= 50 or lock._next_ticket - lock._serving == 3)
 
     threads = [threading.Thread(target=take, args=name) for name in "abc"]
     for thread in threads:
@@ -91,13 +90,13 @@ def test_cameras_of_different_sizes_share_one_engine_and_not_their_history(monke
 
     with ThreadPoolExecutor() as threads:
         detectors, found = zip(*threads.map(lambda scene: watch(scene, device="gpu"), scenes), strict=True)
-    assert sum(path.is_relative_to(tmp_path) for path, _ in loader._loaded) == 1
+    assert sum(path.is_relative_to(tmp_path) for path, _ in loader._loaded_engines) == 1
     for scene, detector, rows in zip(scenes, detectors, found, strict=True):
         expected = watch(scene, device="cpu")[1]
         assert len(expected) and not detector.fallbacks
         np.testing.assert_allclose(np.sort(rows[:, :4], axis=0), np.sort(expected[:, :4], axis=0), atol=1.5)
         detector.close()
-    assert not any(path.is_relative_to(tmp_path) for path, _ in loader._loaded)
+    assert not any(path.is_relative_to(tmp_path) for path, _ in loader._loaded_engines)
 
 
 def test_a_graph_that_cannot_be_recorded_is_reported_and_done_without(monkeypatch, tmp_path):
@@ -158,7 +157,7 @@ def test_no_engine_is_dropped_while_a_graph_is_recorded(monkeypatch, tmp_path):
 
 def test_cameras_that_start_together_retain_the_context_once(monkeypatch):
     pycuda = MagicMock()
-    pycuda.driver.init = lambda: time.sleep(0.1)
+    pycuda.driver.init = lambda: time.sleep(0.1)  # a slow start, so that the threads overlap
     monkeypatch.setitem(sys.modules, "pycuda", pycuda)
     monkeypatch.setattr(gpu_module, "_primary_context", functools.cache(gpu_module._primary_context.__wrapped__))
     with ThreadPoolExecutor(3) as threads:

@@ -25,7 +25,7 @@ def find(model, scan, size, box):
 )
 @pytest.mark.parametrize("place", [(0, 0), (0.37, 0.61), (1, 1)])
 def test_squares_come_back_within_a_pixel(size, model, scan, place):
-    x, y = (round(share * (side - 24)) for share, side in zip(place, size, strict=True))
+    x, y = (round(fraction * (side - 24)) for fraction, side in zip(place, size, strict=True))
     box = (x, y, x + 24, y + 24)
     np.testing.assert_allclose(find(model, scan, size, box), [box], atol=1.001)
 

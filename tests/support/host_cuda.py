@@ -21,8 +21,11 @@ _recordings = {}
 
 
 def queue(stream, step):
-    """As on a stream under capture, a step is kept with its arguments, and not run."""
-    _recordings[stream].append(step) if stream in _recordings else step()
+    """Run a step, or only record it if the stream is being captured."""
+    if stream in _recordings:
+        _recordings[stream].append(step)
+    else:
+        step()
 
 
 def _compile(source, defines, library):

@@ -95,7 +95,7 @@ def _shape(tensor):
 
 
 def install(monkeypatch, make_gpu, version="10.3.0"):
-    """Returns the GPUs that the product opens, in order."""
+    """Replace TensorRT with the stand-in. Return a list that gains each GPU that the product opens."""
     gpus = []
 
     def open_gpu():
@@ -107,7 +107,7 @@ def install(monkeypatch, make_gpu, version="10.3.0"):
     monkeypatch.setitem(sys.modules, "drone_edge.inference.tensorrt.runtime", runtime)
     monkeypatch.setitem(sys.modules, "drone_edge.inference.tensorrt.builder", SimpleNamespace(build_plan=build_plan))
     monkeypatch.setattr(loader, "CHILD", [sys.executable, "-m", __name__, make_gpu.__name__])
-    monkeypatch.setattr(loader, "_uploads", functools.cache(loader._uploads.__wrapped__))
+    monkeypatch.setattr(loader, "_uploader", functools.cache(loader._uploader.__wrapped__))
     if make_gpu is host_cuda.HostGpu:
         monkeypatch.setattr(nvrtc, "load", host_cuda.load)
     monkeypatch.chdir(Path(__file__).parents[2])

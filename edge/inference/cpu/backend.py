@@ -22,10 +22,12 @@ from drone_edge.plugins.preprocess import preprocess
 
 
 def cores() -> int:
+    """Return the number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0))
 
 
 def open_session(data: bytes, threads: int | None = None) -> onnxruntime.InferenceSession:
+    """Open an ONNX Runtime session on the CPU. By default it uses every core."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # failures arrive as exceptions
     options.intra_op_num_threads = threads or cores()
@@ -41,24 +43,28 @@ _sessions: WeakKeyDictionary[Model, dict[int | None, onnxruntime.InferenceSessio
 
 
 class CpuBackend:
+    """The `Backend` that runs a model with ONNX Runtime."""
+
     def __init__(
         self, model: Model, size: Size, stopwatch: Stopwatch | None = None, threads: int | None = None
     ) -> None:
-        spec = self._spec = model.spec
+        spec = model.spec
         self.fallbacks: list[str] = []
+        self._spec = spec
         self._stopwatch = stopwatch or Stopwatch()
-        blank = {name: np.zeros(shape, np.float32) for name, shape in spec.input_shapes(size).items()}
+        zeros = {name: np.zeros(shape, np.float32) for name, shape in spec.input_shapes(size).items()}
         try:
             sessions = _sessions.setdefault(model, {})
-            self._session = sessions[threads] = sessions.get(threads) or open_session(model.data, threads)
-            boxes, scores, *_ = self._session.run(spec.outputs, blank)
+            self._session = sessions.get(threads) or open_session(model.data, threads)
+            sessions[threads] = self._session
+            boxes, scores, *_ = self._session.run(spec.outputs, zeros)
             self.sized_head = SizedHead.of_outputs(spec.head, size, boxes.shape, scores.shape)
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise InputError(f"the model cannot run at {size[0]}x{size[1]}: {error}") from None
         if self.sized_head.classes != len(spec.labels):
             raise InputError(f"the model scores {self.sized_head.classes} classes but names {len(spec.labels)}")
-        self._image = blank.pop(IMAGE)
-        self._slots: dict[int, dict[str, np.ndarray]] = defaultdict(lambda: blank)
+        self._image = zeros.pop(IMAGE)
+        self._slots: dict[int, dict[str, np.ndarray]] = defaultdict(lambda: zeros)
 
     def load(self, image: ImageBuffer) -> ImageBuffer:
         return image
@@ -69,16 +75,17 @@ class CpuBackend:
     def infer(
         self, canvas: Canvas, passes: Sequence[Pass], limits: Limits, heads: list[Heads] | None = None
     ) -> tuple[np.ndarray, int]:
-        spec, watch = self._spec, self._stopwatch
+        spec = self._spec
+        stopwatch = self._stopwatch
         for image, read, write in passes:
-            with watch("preprocessing"):
+            with stopwatch("preprocessing"):
                 preprocess(image, canvas, spec.normalisation, self._image[0])
-            with watch("network"):
+            with stopwatch("network"):
                 boxes, scores, *features = self._session.run(spec.outputs, self._slots[read] | {IMAGE: self._image})
             self._slots[write] = {state.input: array for state, array in zip(spec.states, features, strict=True)}
         if heads is not None:
             heads.append((boxes[0], scores[0]))
-        with watch("NMS"):
+        with stopwatch("NMS"):
             return detection_nms(boxes[0], scores[0], limits, self.sized_head)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The crop that shows an object with room round it."""
+"""Choose the crop for each box: the object, with a margin round it."""
 
 from typing import NamedTuple
 
@@ -10,10 +10,12 @@ from drone_edge.model.spec import Size
 from drone_edge.plugins.preprocess import Rect
 
 MIN_WIDTH_PX = 96
-ROOM_PX = 16  # round a box; raising it follows sharper turns, with fewer crops on a canvas
+MARGIN_PX = 16  # round a box; raising it follows sharper turns, with fewer crops on a canvas
 LARGEST_OBJECT_PX = 160  # a larger one is shrunk to this
-_NUDGE_PX = 4  # dead centre is a corner between cells of stride 8, 16 and 32, where a model shares its score among four
-_GUTTER_PX = 32  # how far a crop may reach past the frame's edge. That part is padding, so no seam lies at the edge
+# The exact centre is a corner of cells of stride 8, 16 and 32, where a model divides its score among four cells.
+_OFF_CENTRE_PX = 4
+# How far a crop may reach past the frame's edge. That part is padding, so no other crop touches that edge.
+_OVERHANG_PX = 32
 
 
 class Crop(NamedTuple):
@@ -25,29 +27,40 @@ class Crop(NamedTuple):
 
     @classmethod
     def filling(cls, source: Rect, slot: Size) -> "Crop":
+        """Return a crop that fills its whole slot."""
         return cls(source, Rect(0, 0, *slot), slot)
 
 
 def crops_around(boxes: np.ndarray, frame_size: Size, canvas_size: Size) -> list[tuple[int, Crop]]:
-    """Each with its box's index. A box that an earlier one's crop shows well gets none."""
+    """Return crops for some boxes, each with its box's index. A box that an earlier crop shows well gets none."""
     boxes = boxes.clip(0, frame_size * 2)
-    sides, steps = np.maximum(boxes[:, 2:] - boxes[:, :2], 1), np.array([CROP_STEP_PX, ROW_PX])
-    largest = np.minimum(np.array(canvas_size) // steps * steps - 2 * ROOM_PX, LARGEST_OBJECT_PX)
+    sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
+
+    # The size of each slot, in canvas pixels.
+    steps = np.array([CROP_STEP_PX, ROW_PX])
+    largest = np.minimum(np.array(canvas_size) // steps * steps - 2 * MARGIN_PX, LARGEST_OBJECT_PX)
     scales = np.minimum((largest / sides).min(axis=1, keepdims=True), 1)
-    slots = np.maximum(np.ceil((sides * scales + 2 * ROOM_PX) / steps - 1e-4) * steps, (MIN_WIDTH_PX, 0))
-    spans, gutters = slots / scales, _GUTTER_PX / scales
-    starts = np.maximum(
-        np.minimum(centres(boxes) - spans / 2 + _NUDGE_PX, frame_size - spans + gutters), -gutters
-    ).round()
-    lows, highs = np.maximum(starts, 0), np.minimum((starts + spans).round(), frame_size)
+    slots = np.maximum(np.ceil((sides * scales + 2 * MARGIN_PX) / steps - 1e-4) * steps, (MIN_WIDTH_PX, 0))
+
+    # The area that each slot covers, in frame pixels.
+    spans = slots / scales
+    overhangs = _OVERHANG_PX / scales
+    centred_starts = centres(boxes) - spans / 2 + _OFF_CENTRE_PX
+    starts = np.maximum(np.minimum(centred_starts, frame_size - spans + overhangs), -overhangs).round()
+
+    # The part of that area that is inside the frame, and where it lies in the slot.
+    lows = np.maximum(starts, 0)
+    highs = np.minimum((starts + spans).round(), frame_size)
     offsets = np.floor((lows - starts) * scales)
     sizes = ((highs - lows) * scales).round().clip(1, slots - offsets)
 
-    is_shown, crops = np.zeros(len(boxes), bool), []
+    is_shown = np.zeros(len(boxes), bool)
+    crops = []
     for index, row in enumerate(np.hstack([lows, highs - lows, offsets, sizes, slots]).astype(int).tolist()):
         if not is_shown[index]:
-            crops.append((index, Crop(Rect(*row[:4]), Rect(*row[4:8]), (row[8], row[9]))))
+            crops.append((index, Crop(source=Rect(*row[:4]), target=Rect(*row[4:8]), slot=(row[8], row[9]))))
             if scales[index] == 1:
-                first, last = starts[index] + ROOM_PX, starts[index] + spans[index] - ROOM_PX
-                is_shown |= ((boxes[:, :2] >= first) & (boxes[:, 2:] <= last)).all(axis=1)
+                inner_low = starts[index] + MARGIN_PX
+                inner_high = starts[index] + spans[index] - MARGIN_PX
+                is_shown |= ((boxes[:, :2] >= inner_low) & (boxes[:, 2:] <= inner_high)).all(axis=1)
     return crops

@@ -9,12 +9,13 @@ from drone_edge.plugins.preprocess import Rect, Region
 
 
 class Packer:
-    """Starts with one empty canvas."""
+    """Packs crops onto canvases of one size, first fit. It starts with one empty canvas."""
 
     def __init__(self, size: Size) -> None:
-        self._width, self._rows = size[0] // CROP_STEP_PX * CROP_STEP_PX, size[1] // ROW_PX
+        self._width = size[0] // CROP_STEP_PX * CROP_STEP_PX
+        self._rows = size[1] // ROW_PX
         self._regions: list[list[Region]] = []
-        self._filled: list[list[int]] = []  # how far along each row of each canvas
+        self._filled: list[list[int]] = []  # the width in use in each row of each canvas
         self.add_canvas()
 
     @property
@@ -23,21 +24,26 @@ class Packer:
 
     @property
     def widest_gap(self) -> int:
+        """The largest free width in any row, in pixels."""
         return self._width - min(map(min, self._filled))
 
     def add_canvas(self) -> None:
+        """Add an empty canvas."""
         self._regions.append([])
         self._filled.append([0] * self._rows)
 
     def place(self, crop: Crop) -> None:
-        """In the first gap that takes it. Its slot must fit an empty canvas."""
-        source, target, size = crop
-        width, rows = math.ceil(size[0] / CROP_STEP_PX) * CROP_STEP_PX, math.ceil(size[1] / ROW_PX)
+        """Put a crop in the first gap that is large enough, or on a new canvas. Its slot must fit an empty canvas."""
+        source, target, slot = crop
+        width = math.ceil(slot[0] / CROP_STEP_PX) * CROP_STEP_PX
+        rows = math.ceil(slot[1] / ROW_PX)
         for regions, filled in zip(self._regions, self._filled, strict=True):
             for row in range(self._rows - rows + 1):
-                if (left := max(filled[row : row + rows])) + width <= self._width:
+                left = max(filled[row : row + rows])
+                if left + width <= self._width:
                     filled[row : row + rows] = [left + width] * rows
-                    regions.append(Region(source, Rect(left + target.x, row * ROW_PX + target.y, *target[2:])))
+                    placed = Rect(left + target.x, row * ROW_PX + target.y, target.width, target.height)
+                    regions.append(Region(source, placed))
                     return
         self.add_canvas()
         self.place(crop)

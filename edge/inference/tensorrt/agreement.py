@@ -1,4 +1,4 @@
-"""Check a new engine against ONNX Runtime. Engines that build cleanly have been known to compute nonsense."""
+"""Check a new engine against ONNX Runtime. An engine can build without an error and still give wrong results."""
 
 import numpy as np
 
@@ -15,16 +15,21 @@ from drone_edge.synthetic.sky import SkyScene
 
 _MIN_SCORE = 0.0  # so that NMS has work even where the model finds nothing
 TOLERANCES = {"fp32": 0.02, "fp16": 0.05, "int8": 0.2}
-# A temporal model takes one pass and two by turns. Each way runs, and is then recorded as a CUDA graph. The last frame
-# replays the first graph after the engine has had other addresses, which TensorRT does not promise to allow.
+# For a temporal model, the frames alternate between one pass and two. Each kind runs directly, then as a CUDA graph.
+# The last frame replays the first graph after the engine has been bound to other addresses. TensorRT does not promise
+# that this works.
 _TIMES_S = (4.0, 4.1, 4.2, 4.3, 4.4)
 _BOXES_COMPARED = 50
+_ROW_TOLERANCES = (0.5, 0.5, 0.5, 0.5, 0.001, 0.5)  # x1, y1, x2, y2, score, class
 
 
 def check_agreement(engine: Backend, reference: CpuBackend, spec: ModelSpec, precision: Precision) -> None:
+    """Run a few generated frames through both back ends, and raise if their outputs differ too much."""
     sized = reference.sized_head
-    scene, plan = SkyScene(sized.size), Plan.filling(sized.size)
-    canvas, limits = plan.canvases[0], plan.limits(sized.head, _MIN_SCORE)
+    scene = SkyScene(sized.size)
+    plan = Plan.filling(sized.size)
+    canvas = plan.canvases[0]
+    limits = plan.limits(sized.head, _MIN_SCORE)
     images = [engine.load(ImageBuffer.from_array(scene.render(time_s))) for time_s in _TIMES_S]
     for step, image in enumerate(images):
         passes = pair(image, images[step - 1]) if step % 2 and spec.states else [Pass(image, 1, 0)]
@@ -39,13 +44,15 @@ def check_agreement(engine: Backend, reference: CpuBackend, spec: ModelSpec, pre
 
 
 def _errors(heads: Heads, expected: Heads, sized: SizedHead) -> dict[str, float]:
-    scores, expected_scores = sized.head.probabilities(heads[1]), sized.head.probabilities(expected[1])
+    scores = sized.head.probabilities(heads[1])
+    expected_scores = sized.head.probabilities(expected[1])
     best = np.argsort(expected_scores.max(axis=0))[-_BOXES_COMPARED:]
-    boxes, expected_boxes = (decode_boxes(raw[:, best], best, sized) for raw in (heads[0], expected[0]))
+    boxes = decode_boxes(heads[0][:, best], best, sized)
+    expected_boxes = decode_boxes(expected[0][:, best], best, sized)
     sides = np.maximum((expected_boxes[2:] - expected_boxes[:2]).max(axis=0), 16)
     return {
         "scores": np.abs(scores - expected_scores).max(),
-        # This one still tells when every score is near zero.
+        # A relative error, which is large for a wrong engine even when every score is near zero.
         "scores overall": float(
             np.linalg.norm(scores - expected_scores) / (2 * np.linalg.norm(expected_scores) + 1e-6)
         ),
@@ -54,8 +61,8 @@ def _errors(heads: Heads, expected: Heads, sized: SizedHead) -> dict[str, float]
 
 
 def _check_nms(rows: np.ndarray, expected: np.ndarray) -> None:
-    """Rounding may tip a few boxes over the IoU limit, so nine in ten must match."""
-    is_found = (np.abs(expected[:, None] - rows) < (0.5, 0.5, 0.5, 0.5, 0.001, 0.5)).all(axis=2).any(axis=1)
+    """Raise unless nine in ten rows match. Rounding may move a few boxes across the IoU limit."""
+    is_found = (np.abs(expected[:, None] - rows) < _ROW_TOLERANCES).all(axis=2).any(axis=1)
     if is_found.sum() < 0.9 * max(len(rows), len(expected)):
         raise DroneEdgeError(
             f"its NMS gives {len(rows)} boxes, and only {is_found.sum()} of the {len(expected)} right ones"

@@ -20,34 +20,36 @@ WORKSPACE_BYTES = 1 << 30  # a Jetson shares its memory with everything else
 PROGRESS_EVERY_S = 10
 
 
-class Progress(trt.IProgressMonitor):
-    """Logs lines, not a bar: a first build is usually read in the journal."""
+class ProgressLogger(trt.IProgressMonitor):
+    """Logs the progress of a build. It writes lines, not a bar, since they are usually read in the journal."""
 
     def __init__(self) -> None:
         trt.IProgressMonitor.__init__(self)
         self._steps: dict[str, int] = {}
-        self._started = self._logged = time.monotonic()
+        self._started_s = time.monotonic()
+        self._logged_s = self._started_s
 
     def phase_start(self, name: str, parent: str | None, steps: int) -> None:
         self._steps[name] = steps
 
     def step_complete(self, name: str, step: int) -> bool:
-        if (now := time.monotonic()) - self._logged >= PROGRESS_EVERY_S:
-            log.info("building, %.0f s: %s, step %d of %d", now - self._started, name, step + 1, self._steps[name])
-            self._logged = now
+        if (now := time.monotonic()) - self._logged_s >= PROGRESS_EVERY_S:
+            log.info("building, %.0f s: %s, step %d of %d", now - self._started_s, name, step + 1, self._steps[name])
+            self._logged_s = now
         return True
 
     def phase_finish(self, name: str) -> None:
-        """The next step's line says enough."""
+        """Log nothing: the next step's line names the new phase."""
 
 
 def build_plan(graph: onnx.ModelProto, variant: Variant, timing_cache: Path) -> bytes:
+    """Build a serialised engine, and update the timing cache."""
     if variant.plugins:
         register_plugins()
     builder = trt.Builder(LOGGER)
     config = new_config(builder)
     # Strong typing keeps box decoding in FP32. Orins have failed to build strongly typed INT8 on 10.x,
-    # so there the same is had by leaving the FP16 flag off.
+    # so there the network is weakly typed, and the FP16 flag stays off for the same effect.
     if variant.precision == "int8" and trt.__version__.startswith("10."):
         network = builder.create_network(0)
         config.set_flag(trt.BuilderFlag.INT8)  # TensorRT 10 only
@@ -67,7 +69,7 @@ def build_plan(graph: onnx.ModelProto, variant: Variant, timing_cache: Path) -> 
         log.info("starting a new timing cache: the old one does not fit this TensorRT and GPU")
         timings = config.create_timing_cache(b"")
         config.set_timing_cache(timings, False)
-    config.progress_monitor = progress = Progress()  # noqa: F841 - the name keeps it alive through the build
+    config.progress_monitor = progress = ProgressLogger()  # noqa: F841 - the name keeps it alive through the build
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise DroneEdgeError(f"TensorRT cannot build the model: {LOGGER.last_error}")
@@ -77,6 +79,7 @@ def build_plan(graph: onnx.ModelProto, variant: Variant, timing_cache: Path) -> 
 
 
 def new_config(builder: Any) -> Any:
+    """Return a builder config with the workspace limit set."""
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
     return config

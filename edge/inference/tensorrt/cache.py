@@ -14,10 +14,12 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltEngine:
+    """A serialised engine, and which variant it is."""
+
     plan: bytes
     variant: Variant
-    fallbacks: list[str]  # why each better variant was passed over
+    fallbacks: list[str]  # why each better variant failed
 
 
 class _Header(BaseModel):
@@ -27,8 +29,8 @@ class _Header(BaseModel):
     sha256: str
 
 
-def read_engine(path: Path, platform: dict[str, str]) -> Built | None:
-    """None, with the reason logged, unless the file is whole and was built for this platform."""
+def read_engine(path: Path, platform: dict[str, str]) -> BuiltEngine | None:
+    """Read a cached engine. Return None if there is none, or, with a warning, if it is damaged or out of date."""
     if not path.exists():
         return None
     line, _, plan = path.read_bytes().partition(b"\n")
@@ -39,14 +41,15 @@ def read_engine(path: Path, platform: dict[str, str]) -> Built | None:
     if header is None or header.sha256 != hashlib.sha256(plan).hexdigest():
         log.warning("rebuilding %s: the file is damaged", path.name)
         return None
-    for name, now in platform.items():
-        if (then := header.platform.get(name)) != now:
-            log.warning("rebuilding %s: it is for %s %s, and this is %s", path.name, name, then, now)
+    for name, current in platform.items():
+        if (stored := header.platform.get(name)) != current:
+            log.warning("rebuilding %s: it is for %s %s, and this is %s", path.name, name, stored, current)
             return None
-    return Built(plan, header.variant, header.fallbacks)
+    return BuiltEngine(plan, header.variant, header.fallbacks)
 
 
-def write_engine(path: Path, platform: dict[str, str], built: Built) -> None:
+def write_engine(path: Path, platform: dict[str, str], built: BuiltEngine) -> None:
+    """Store an engine, with the platform that it was built for."""
     digest = hashlib.sha256(built.plan).hexdigest()
     header = _Header(platform=platform, variant=built.variant, fallbacks=built.fallbacks, sha256=digest)
     with replacing(path) as partial:

@@ -9,31 +9,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from drone_edge.plugins.graph import Graph
+from drone_edge.plugins.graph import CudaGraph
 
 _NON_BLOCKING = 1  # or a library that uses the default stream would fail while any camera records a graph
-_starting = threading.Lock()  # pycuda would detach a second object for the primary context as it dropped it
+_context_lock = threading.Lock()  # if two threads retained the context, pycuda would detach it as it dropped one
 
 
 @functools.cache
 def _primary_context() -> Any:
-    """Shared with TensorRT, and held for the life of the process because loaded kernels belong to it."""
+    """Return the context that TensorRT also uses. It is never released, because loaded kernels belong to it."""
     from pycuda import driver
 
-    # What lasts for the whole process is dropped at its exit, by another thread than made it.
+    # Objects that last until the process exits are dropped by another thread than the one that made them.
     warnings.filterwarnings("ignore", ".* in out-of-thread context could not be cleaned up")
     driver.init()
     return driver.Device(0).retain_primary_context()
 
 
 class Gpu:
-    """Use it inside `with gpu:`, which any thread may enter. Copies are queued on `stream`."""
+    """A CUDA stream, and the memory that was allocated for it.
+
+    Use it inside `with gpu:`, which makes the context current. Any thread may do so.
+    """
 
     def __init__(self) -> None:
         from pycuda import driver
 
         self._driver = driver
-        with _starting:
+        with _context_lock:
             self._context = _primary_context()
         self._allocations: list[Any] = []
         with self:
@@ -51,20 +54,20 @@ class Gpu:
         self._context.pop()
 
     def allocate(self, size_bytes: int) -> int:
-        """Zeroed device memory that lasts until `close`."""
+        """Return the address of zeroed device memory that lasts until `close`."""
         memory = self._driver.mem_alloc(size_bytes)
         self._allocations.append(memory)
         self._driver.memset_d8_async(memory, 0, size_bytes, self._stream)
         return int(memory)
 
     def host_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        """Page-locked memory, which copies reach without waiting. It must not be touched after `close`."""
+        """Return an array in page-locked memory, for asynchronous copies. It must not be used after `close`."""
         array = self._driver.pagelocked_empty(shape, dtype)
         self._allocations.append(array.base)
         return array
 
     def frame_buffer(self, size_bytes: int) -> tuple[np.ndarray, int]:
-        """Host bytes and a device address. On an integrated GPU, as a Jetson's is, they are the same memory."""
+        """Return host bytes and a device address. On an integrated GPU, such as a Jetson's, both are one memory."""
         if not self.is_integrated:
             return self.host_array((size_bytes,), np.uint8), self.allocate(size_bytes)
         array = self._driver.pagelocked_empty(size_bytes, np.uint8, mem_flags=self._driver.host_alloc_flags.DEVICEMAP)
@@ -72,16 +75,19 @@ class Gpu:
         return array, array.base.get_device_pointer()
 
     def record(self, queue_work: Callable[[], None]) -> Callable[[], None]:
-        """What `queue_work` would put on `stream`, as one call that queues it all again."""
-        return Graph(queue_work, self.stream).launch
+        """Record what `queue_work` puts on `stream` as a CUDA graph, and return the function that launches it."""
+        return CudaGraph(queue_work, self.stream).launch
 
     def upload(self, address: int, array: np.ndarray) -> None:
+        """Queue a copy from the host to the device."""
         self._driver.memcpy_htod_async(address, array, self._stream)
 
     def download(self, array: np.ndarray, address: int) -> None:
+        """Queue a copy from the device to the host."""
         self._driver.memcpy_dtoh_async(array, address, self._stream)
 
     def wait(self) -> None:
+        """Wait until all work on the stream is done."""
         self._stream.synchronize()
 
     def close(self) -> None:

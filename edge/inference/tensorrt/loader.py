@@ -17,9 +17,9 @@ from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.inference.stopwatch import Stopwatch
 from drone_edge.inference.tensorrt import child
 from drone_edge.inference.tensorrt.backend import CudaBackend, SharedEngine
-from drone_edge.inference.tensorrt.cache import Built, read_engine, write_engine
+from drone_edge.inference.tensorrt.cache import BuiltEngine, read_engine, write_engine
 from drone_edge.inference.tensorrt.gpu import Gpu
-from drone_edge.inference.tensorrt.uploads import Uploads
+from drone_edge.inference.tensorrt.uploads import Uploader
 from drone_edge.inference.tensorrt.variant import Variant, variants_to_try
 from drone_edge.model.file import Model
 from drone_edge.model.spec import Precision, Size
@@ -27,31 +27,33 @@ from drone_edge.plugins import PLUGIN_VERSION, nvrtc
 
 log = logging.getLogger(__name__)
 
-BUILD_RECIPE = "1"  # raise it when a change to the graph or the builder's options outdates cached engines
+BUILD_VERSION = "1"  # raise it when a change to the graph or the builder's options outdates cached engines
 BUILD_TIMEOUT_S = 2 * 3600
 CHILD = [sys.executable, "-m", child.__name__]
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
 
-_loaded: WeakValueDictionary[tuple[Path, Variant], SharedEngine] = WeakValueDictionary()
-_loading = threading.Lock()
+_loaded_engines: WeakValueDictionary[tuple[Path, Variant], SharedEngine] = WeakValueDictionary()
+_load_lock = threading.Lock()
 
 
 def is_jetson() -> bool:
+    """Return whether this machine runs Jetson Linux."""
     return JETSON_RELEASE.exists()
 
 
 def has_tensorrt() -> bool:
+    """Return whether TensorRT and pycuda are installed, without importing them."""
     return all(importlib.util.find_spec(name) for name in ("tensorrt", "pycuda"))
 
 
 def describe_platform() -> dict[str, str]:
-    """All that a plan depends on, besides the model, its input size and its precision."""
+    """Return all that a plan depends on, besides the model, its input size and its precision."""
     try:
         import tensorrt as trt
 
         with closing(Gpu()) as gpu:
             plugins = f"{PLUGIN_VERSION}.{nvrtc.sources_digest()[:8]}"
-            return {"TensorRT": trt.__version__, "GPU": gpu.name, "plugins": plugins, "recipe": BUILD_RECIPE}
+            return {"TensorRT": trt.__version__, "GPU": gpu.name, "plugins": plugins, "recipe": BUILD_VERSION}
     except Exception as error:  # pycuda's errors cannot be named before it imports
         raise DroneEdgeError(f"TensorRT cannot use a GPU here ({error}); see docs/jetson.md") from None
 
@@ -60,15 +62,19 @@ class EngineSlot:
     """The place in the cache for one model and input size. `precision` applies if an engine has to be built."""
 
     def __init__(self, model: Model, size: Size, state_dir: Path, precision: Precision | None = None) -> None:
-        self._model, self._size = model, size
+        self._model = model
+        self._size = size
         self._precision: Precision = precision or ("int8" if model.spec.precision == "int8" else "fp16")
         if self._precision == "int8" and model.spec.precision != "int8":
             raise InputError(f"an INT8 engine needs a model with Q/DQ nodes, and this one is {model.spec.precision}")
         self._platform = describe_platform()
         self.path = state_dir / "engines" / f"{model.digest}-{size[0]}x{size[1]}.engine"
 
-    def provide(self, *, improve: bool = False) -> Built:
-        """With `improve`, any variant ahead of the cached one is tried. A failure leaves the old engine."""
+    def provide(self, *, improve: bool = False) -> BuiltEngine:
+        """Return the cached engine, or build and cache one.
+
+        With `improve`, each variant that is better than the cached one is tried. If they fail, the old engine stays.
+        """
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # One build at a time: each needs much memory, and times its kernels on the GPU.
         with FileLock(self.path.with_name("lock")):
@@ -79,14 +85,14 @@ class EngineSlot:
             log.warning("%s", fallback)
         return built
 
-    def _build(self, old: Built | None) -> Built:
+    def _build(self, old: BuiltEngine | None) -> BuiltEngine:
         failures: list[str] = []
         for variant in variants_to_try(self._precision):
             if old and variant == old.variant:
                 return old
             log.info("building a %dx%d engine, %s; this can take minutes", *self._size, variant)
             try:
-                built = Built(self._build_in_child(variant), variant, failures)
+                built = BuiltEngine(self._build_in_child(variant), variant, failures)
             except DroneEdgeError as error:
                 failures.append(f"no engine in {variant}: {error}")
                 log.info("failed: %s", error)
@@ -100,7 +106,7 @@ class EngineSlot:
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir()
         try:
-            job = child.Job(size=self._size, variant=variant, timing_cache=self.path.with_name("timing.cache"))
+            job = child.BuildJob(size=self._size, variant=variant, timing_cache=self.path.with_name("timing.cache"))
             (work / "job.json").write_text(job.model_dump_json())
             (work / "model.onnx").write_bytes(self._model.data)
             # The child watches its stdin, and ends when this process closes it or dies.
@@ -134,20 +140,23 @@ def open_engine_backend(
     awaiting = awaiting_engine or threading.Event()
     from drone_edge.inference.tensorrt.runtime import TensorRtEngine
 
-    def open_backend(built: Built) -> tuple[CudaBackend, Variant]:
+    def open_backend(built: BuiltEngine) -> tuple[CudaBackend, Variant]:
         def load() -> SharedEngine:
-            if (shared := _loaded.get(key := (slot.path, built.variant))) is None:
+            key = (slot.path, built.variant)
+            shared = _loaded_engines.get(key)
+            if shared is None:
                 engine = TensorRtEngine(built.plan, plugins=built.variant.plugins)
-                shared = _loaded[key] = SharedEngine(engine, uploads)
+                shared = SharedEngine(engine, uploader)
+                _loaded_engines[key] = shared
             return shared
 
-        with _loading:
-            uploads = _uploads()
+        with _load_lock:
+            uploader = _uploader()
             backend = CudaBackend(model.spec, size, Gpu(), load, stopwatch)
         backend.fallbacks += built.fallbacks
         return backend, built.variant
 
-    def provide() -> Built:
+    def provide() -> BuiltEngine:
         awaiting.set()
         try:
             return slot.provide()
@@ -164,5 +173,5 @@ def open_engine_backend(
 
 
 @functools.cache
-def _uploads() -> Uploads:
-    return Uploads(Gpu())
+def _uploader() -> Uploader:
+    return Uploader(Gpu())

@@ -1,4 +1,4 @@
-"""Read a Jetson's NVMM buffers where they lie, from the kernels and from the CPU."""
+"""Read a Jetson's NVMM buffers without a copy, from the kernels and from the CPU."""
 
 import ctypes
 import functools
@@ -15,10 +15,12 @@ from drone_edge.inference.tensorrt.gpu import Gpu
 from drone_edge.plugins.nvrtc import checked
 
 LIBRARY = "libnvbufsurface.so.1.0.0"
-_SURFACE_ARRAY, _PITCH_LAYOUT, _READ = 4, 0, 0
+_SURFACE_ARRAY = 4  # NVBUF_MEM_SURFACE_ARRAY
+_PITCH_LAYOUT = 0  # NVBUF_LAYOUT_PITCH
+_READ = 0  # NVBUF_MAP_READ
 
 
-class _Entry(ctypes.Structure):
+class _SurfaceParams(ctypes.Structure):
     """The start of nvbufsurface.h's NvBufSurfaceParams, which later releases only add to."""
 
     _fields_ = (
@@ -30,7 +32,9 @@ class _Entry(ctypes.Structure):
 
 
 class _Surface(ctypes.Structure):
-    _fields_ = (("_unused", c_byte * 16), ("memory_type", c_uint32), ("entries", POINTER(_Entry)))
+    """The start of nvbufsurface.h's NvBufSurface."""
+
+    _fields_ = (("_unused", c_byte * 16), ("memory_type", c_uint32), ("surface_list", POINTER(_SurfaceParams)))
 
 
 @functools.cache
@@ -39,32 +43,34 @@ def _library() -> Any:
 
 
 def borrow(gpu: Gpu, address: int, release: ExitStack) -> ImageBuffer:
-    """The RGBA image in the NvBufSurface at `address`. `release` is closed once nothing refers to the image."""
+    """Map the NvBufSurface at `address` as an RGBA image. `release` is closed once nothing refers to the image."""
     from cuda.bindings import driver
 
-    surface, library = ctypes.cast(address, POINTER(_Surface)), _library()
+    surface = ctypes.cast(address, POINTER(_Surface))
+    library = _library()
 
     def call(name: str, *arguments: int) -> None:
         if getattr(library, name)(surface, 0, *arguments):
             raise DroneEdgeError(f"{name} failed")
 
     with gpu, release as undo:
-        entry = surface.contents.entries.contents
-        if (surface.contents.memory_type, entry.layout) != (_SURFACE_ARRAY, _PITCH_LAYOUT):
+        params = surface.contents.surface_list.contents
+        if (surface.contents.memory_type, params.layout) != (_SURFACE_ARRAY, _PITCH_LAYOUT):
             raise DroneEdgeError("the buffer is not a pitch-linear surface")
         call("NvBufSurfaceMap", 0, _READ)
         undo.callback(library.NvBufSurfaceUnMap, surface, 0, 0)
         call("NvBufSurfaceSyncForCpu", 0)
         call("NvBufSurfaceMapEglImage")
         undo.callback(library.NvBufSurfaceUnMapEglImage, surface, 0)
-        resource = checked(driver.cuGraphicsEGLRegisterImage(entry.egl_image, 0))
+        resource = checked(driver.cuGraphicsEGLRegisterImage(params.egl_image, 0))
         undo.callback(driver.cuGraphicsUnregisterResource, resource)
         device = checked(driver.cuGraphicsResourceGetMappedEglFrame(resource, 0, 0)).frame.pPitch[0]
-        data = np.frombuffer((c_byte * (entry.pitch * entry.height)).from_address(entry.planes[0]), np.uint8)
-        weakref.finalize(data, _give_back, gpu, undo.pop_all()).atexit = False
-        return ImageBuffer(data, "RGBA", entry.width, entry.height, (0,), (entry.pitch,), device=int(device))
+        pixels = (c_byte * (params.pitch * params.height)).from_address(params.planes[0])
+        data = np.frombuffer(pixels, np.uint8)
+        weakref.finalize(data, _release, gpu, undo.pop_all()).atexit = False
+        return ImageBuffer(data, "RGBA", params.width, params.height, (0,), (params.pitch,), device=int(device))
 
 
-def _give_back(gpu: Gpu, undo: ExitStack) -> None:
+def _release(gpu: Gpu, undo: ExitStack) -> None:
     with gpu:
         undo.close()

@@ -27,13 +27,14 @@ LOGGER = _Logger()  # TensorRT uses one for the whole process, and it must outli
 
 
 def register_plugins() -> None:
+    """Register the plugins. They are imported only now, so that an engine without them does not need them."""
     from drone_edge.plugins.tensorrt_plugins import register
 
     register()
 
 
 class TensorRtEngine:
-    """Make, run and drop it with the GPU's context current."""
+    """A loaded engine and its execution context. Create, run and drop it with the GPU's context current."""
 
     def __init__(self, plan: bytes, *, plugins: bool) -> None:
         if plugins:
@@ -47,6 +48,7 @@ class TensorRtEngine:
         self.shapes = {name: tuple(self._engine.get_tensor_shape(name)) for name in names}
 
     def run(self, addresses: dict[str, int], stream: int) -> None:
+        """Bind each tensor to its address, and queue one inference."""
         context: Any = self._context
         is_bound = all(context.set_tensor_address(name, addresses[name]) for name in self.shapes)
         if not (is_bound and context.execute_async_v3(stream)):

@@ -1,4 +1,4 @@
-"""Run every kernel, and a model's engine, against their references on the GPU at hand."""
+"""Run every kernel, and a model's engine, against their references on this machine's GPU."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -23,73 +23,86 @@ from drone_edge.plugins.head import Head, Limits, SizedHead
 from drone_edge.plugins.motion import cell_changes, launch_cell_changes
 from drone_edge.plugins.preprocess import Normalisation, PreprocessKernel, Rect, Region, preprocess
 
-Result = tuple[str, str | None]  # a check's name, and its problem if it has one
+CheckResult = tuple[str, str | None]  # a check's name, and its problem if it has one
 
 
-def check_kernels() -> list[Result]:
+def check_kernels() -> list[CheckResult]:
+    """Compare each kernel with its NumPy reference, on random input."""
+
     def run(check: Callable[[Gpu, np.random.Generator], None]) -> None:
         with closing(loader.Gpu()) as gpu, gpu:
             check(gpu, np.random.default_rng(0))
 
-    checks = {"preprocessing": _preprocess, "motion": _motion, "FeatureDiff": _feature_diff, "DetectionNMS": _nms}
-    return [_attempt(f"{name} kernel", run, check) for name, check in checks.items()]
+    checks = {
+        "preprocessing": _check_preprocessing,
+        "motion": _check_motion,
+        "FeatureDiff": _check_feature_diff,
+        "DetectionNMS": _check_nms,
+    }
+    return [_run_check(f"{name} kernel", run, check) for name, check in checks.items()]
 
 
-def check_engine(model: Model, state_dir: Path) -> list[Result]:
-    """The engine that a 1080p camera uses, which is built if it is not cached."""
+def check_engine(model: Model, state_dir: Path) -> list[CheckResult]:
+    """Compare the engine that a 1080p camera uses with ONNX Runtime. It is built if it is not cached."""
 
     def run() -> None:
         size = plan_scan(Scan.AUTO, (1920, 1080), model.spec).size
         backend, variant = loader.open_engine_backend(model, size, state_dir)
         with closing(backend):
-            check_agreement(backend, CpuBackend(source_for(model, variant), size), model.spec, variant.precision)
+            reference = CpuBackend(source_for(model, variant), size)
+            check_agreement(backend, reference, model.spec, variant.precision)
         if backend.fallbacks:
             raise DroneEdgeError("; ".join(backend.fallbacks))
 
-    return [_attempt("engine", run)]
+    return [_run_check("engine", run)]
 
 
-def _attempt(name: str, check: Callable[..., None], *arguments: object) -> Result:
+def _run_check(name: str, check: Callable[..., None], *arguments: object) -> CheckResult:
     try:
         check(*arguments)
-    except Exception as error:  # CUDA's libraries share no base, and each failure is a finding
+    except Exception as error:  # the errors of CUDA's libraries share no other base, and each must be reported
         return name, str(error) or repr(error)
     return name, None
 
 
 def compare_preprocessing(gpu: Gpu, image: ImageBuffer) -> None:
-    """Raises unless the kernel reads at `image.device` what the reference reads in `image.data`."""
-    corner, whole = Rect(image.width - 67, image.height - 65, 64, 64), Rect(0, 0, *image.size)
+    """Raise unless the kernel reads at `image.device` what the reference reads in `image.data`."""
+    corner = Rect(image.width - 67, image.height - 65, 64, 64)
+    whole = Rect(0, 0, *image.size)
     regions = [Region(corner, Rect(0, 0, 64, 64)), Region(whole, Rect(64, 0, 60, 28))]
     expected = np.empty((3, 64, 128), np.float32)
     preprocess(image, regions, Normalisation(), expected)
-    out, places = gpu.allocate(expected.nbytes), _to_device(gpu, np.array(regions, np.int32))
-    PreprocessKernel(image, Normalisation()).launch(places, len(regions), out, (128, 64), gpu.stream)
+    out = gpu.allocate(expected.nbytes)
+    device_regions = _to_device(gpu, np.array(regions, np.int32))
+    PreprocessKernel(image, Normalisation()).launch(device_regions, len(regions), out, (128, 64), gpu.stream)
     _compare(gpu, out, expected)
 
 
-def _preprocess(gpu: Gpu, rng: np.random.Generator) -> None:
-    compare_preprocessing(gpu, _image(gpu, rng))
+def _check_preprocessing(gpu: Gpu, rng: np.random.Generator) -> None:
+    compare_preprocessing(gpu, _random_image(gpu, rng))
 
 
-def _motion(gpu: Gpu, rng: np.random.Generator) -> None:
-    images = _image(gpu, rng), _image(gpu, rng)
+def _check_motion(gpu: Gpu, rng: np.random.Generator) -> None:
+    images = _random_image(gpu, rng), _random_image(gpu, rng)
     expected = cell_changes(*images)
-    launch_cell_changes(*images, out := gpu.allocate(expected.nbytes), gpu.stream)
+    out = gpu.allocate(expected.nbytes)
+    launch_cell_changes(*images, out, gpu.stream)
     _compare(gpu, out, expected)
 
 
-def _feature_diff(gpu: Gpu, rng: np.random.Generator) -> None:
+def _check_feature_diff(gpu: Gpu, rng: np.random.Generator) -> None:
     for dtype in (np.float32, np.float16):
         now, earlier = rng.normal(size=(2, 1, 8, 20, 31)).astype(dtype)
         expected = feature_diff(now, earlier, mean=False)
-        inputs, out = (_to_device(gpu, now), _to_device(gpu, earlier)), gpu.allocate(expected.nbytes)
+        inputs = _to_device(gpu, now), _to_device(gpu, earlier)
+        out = gpu.allocate(expected.nbytes)
         FeatureDiffKernel(dtype, mean=False).launch(*inputs, out, now.shape, gpu.stream)
         _compare(gpu, out, expected)
 
 
-def _nms(gpu: Gpu, rng: np.random.Generator) -> None:
-    sized, limits = SizedHead(Head("centre_size"), (640, 640), 2000, 3), Limits(0.9)
+def _check_nms(gpu: Gpu, rng: np.random.Generator) -> None:
+    sized = SizedHead(Head("centre_size"), (640, 640), anchors=2000, classes=3)
+    limits = Limits(0.9)
     boxes = np.vstack([rng.integers(0, 640, (2, 2000)), rng.integers(10, 80, (2, 2000))]).astype(np.float32)
     scores = rng.random((3, 2000), np.float32)
     inputs = [_to_device(gpu, array) for array in (boxes, scores, np.array(limits, np.float32))]
@@ -98,19 +111,21 @@ def _nms(gpu: Gpu, rng: np.random.Generator) -> None:
     _compare(gpu, outputs[0], detection_nms(boxes, scores, limits, sized)[0])
 
 
-def _image(gpu: Gpu, rng: np.random.Generator) -> ImageBuffer:
+def _random_image(gpu: Gpu, rng: np.random.Generator) -> ImageBuffer:
     image = ImageBuffer(rng.integers(60, 160, 152 * 105, np.uint8), "NV12", 150, 70, (0, 152 * 70), (152, 152))
     return replace(image, device=_to_device(gpu, image.data))
 
 
 def _to_device(gpu: Gpu, array: np.ndarray) -> int:
-    gpu.upload(address := gpu.allocate(array.nbytes), array)
+    address = gpu.allocate(array.nbytes)
+    gpu.upload(address, array)
     gpu.wait()
     return address
 
 
 def _compare(gpu: Gpu, address: int, expected: np.ndarray) -> None:
-    gpu.download(found := np.empty_like(expected, order="C"), address)
+    found = np.empty_like(expected, order="C")
+    gpu.download(found, address)
     gpu.wait()
     if wrong := np.count_nonzero(~np.isclose(found, expected, atol=1e-3)):
         raise DroneEdgeError(f"{wrong} of {expected.size} values differ from the reference")

@@ -1,4 +1,4 @@
-"""The kinds of engine, from most wanted to least, and the graph that makes each."""
+"""The kinds of engine, from best to worst, and the graph that makes each."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,8 @@ from drone_edge.plugins.head import SizedHead
 
 @dataclass(frozen=True)
 class Variant:
+    """One kind of engine: its precision, and whether it uses the plugins."""
+
     precision: Precision
     plugins: bool
 
@@ -24,13 +26,13 @@ class Variant:
 
 
 def variants_to_try(precision: Precision) -> list[Variant]:
-    """FP32 comes last, for a network that overflows FP16."""
+    """List the variants to try, starting at `precision`. FP32 comes last, for a network that overflows FP16."""
     order: list[Precision] = ["int8", "fp16", "fp32"]
-    return [Variant(lower, plugins) for lower in order[order.index(precision) :] for plugins in (True, False)]
+    return [Variant(each, plugins) for each in order[order.index(precision) :] for plugins in (True, False)]
 
 
 def source_for(model: Model, variant: Variant) -> Model:
-    """The model that the engine is built from and checked against: without its Q/DQ nodes, unless INT8."""
+    """Return the model that the engine is built from and checked against. Only INT8 keeps the Q/DQ nodes."""
     if model.spec.precision != "int8" or variant.precision == "int8":
         return model
     graph = model.graph()
@@ -39,7 +41,7 @@ def source_for(model: Model, variant: Variant) -> Model:
 
 
 def engine_graph(model: Model, sized: SizedHead, variant: Variant) -> onnx.ModelProto:
-    """The raw heads stay outputs even behind the NMS plugin, so that the engine can be checked."""
+    """Return the ONNX graph to build. The raw heads stay outputs even with the NMS plugin, so they can be checked."""
     graph = model.graph()
     fix_size(graph, model.spec, sized.size)
     if variant.precision == "fp16" and model.spec.precision != "fp16":
@@ -51,14 +53,17 @@ def engine_graph(model: Model, sized: SizedHead, variant: Variant) -> onnx.Model
 
 
 def _use_plugins(model: onnx.ModelProto, sized: SizedHead) -> None:
+    """Append the NMS plugin, and mark each plugin node so that the parser finds its plugin."""
     graph = model.graph
     # Before 10.7 the parser prefers a function to the plugin of the same name.
     refill(model.functions, (function for function in model.functions if function.domain != PLUGIN_NAMESPACE))
     graph.input.append(helper.make_tensor_value_info(LIMITS, TensorProto.FLOAT, [3]))
     graph.output.append(helper.make_tensor_value_info(DETECTIONS, TensorProto.FLOAT, [sized.head.max_detections, 6]))
     graph.output.append(helper.make_tensor_value_info(COUNTS, TensorProto.INT32, [2]))
-    tensors = [BOXES, SCORES, LIMITS], [DETECTIONS, COUNTS]
-    graph.node.append(helper.make_node("DetectionNMS", *tensors, domain=PLUGIN_NAMESPACE, settings=sized.to_json()))
+    nms = helper.make_node(
+        "DetectionNMS", [BOXES, SCORES, LIMITS], [DETECTIONS, COUNTS], domain=PLUGIN_NAMESPACE, settings=sized.to_json()
+    )
+    graph.node.append(nms)
     for node in plugin_nodes(model):
         node.attribute.append(helper.make_attribute("plugin_namespace", PLUGIN_NAMESPACE))
         node.attribute.append(helper.make_attribute("plugin_version", PLUGIN_VERSION))

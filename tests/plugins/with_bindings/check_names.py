@@ -49,7 +49,7 @@ def test_attributes_exist(module):
     assert checked > 10
 
 
-@pytest.mark.parametrize("subclass", [builder.Progress, type(runtime.LOGGER)])
+@pytest.mark.parametrize("subclass", [builder.ProgressLogger, type(runtime.LOGGER)])
 def test_callbacks_override_real_methods(subclass):
     (base,) = subclass.__bases__
     assert isinstance(subclass(), base)

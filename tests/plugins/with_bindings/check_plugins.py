@@ -10,7 +10,7 @@ import tensorrt as trt
 from drone_edge.plugins.detection_nms import detection_nms, workspace_bytes
 from drone_edge.plugins.feature_diff import feature_diff
 from drone_edge.plugins.head import Head, Level, Limits, SizedHead
-from drone_edge.plugins.tensorrt_plugins import Creator
+from drone_edge.plugins.tensorrt_plugins import PluginCreator
 from tests.support.device import from_device, nms_on_device, poisoned, to_device
 
 SIZED = SizedHead(Head("deltas", (Level(8, ((-8, -8, 16, 16),)),), max_detections=50), (160, 80), 200, 2)
@@ -30,13 +30,15 @@ def parse(name, settings):
     """As the ONNX parser passes a string attribute."""
     text = np.frombuffer(settings.encode() + b"\0", np.int8)
     field = trt.PluginField("settings", text, trt.PluginFieldType.CHAR)
-    return owned(Creator(name).create_plugin("layer", trt.PluginFieldCollection([field]), trt.TensorRTPhase.BUILD))
+    return owned(
+        PluginCreator(name).create_plugin("layer", trt.PluginFieldCollection([field]), trt.TensorRTPhase.BUILD)
+    )
 
 
 def reload(plugin):
     """As a stored plan is loaded and given an execution context."""
     built = owned(plugin.clone())
-    loaded = Creator(built.plugin_name).create_plugin(
+    loaded = PluginCreator(built.plugin_name).create_plugin(
         "layer", built.get_fields_to_serialize(), trt.TensorRTPhase.RUNTIME
     )
     return owned(owned(loaded).attach_to_context(None))
@@ -61,7 +63,7 @@ def test_plugin_defines_every_required_method_and_survives_a_plan(name):
     plugin = reload(parse(name, SETTINGS[name]))
     assert (plugin.plugin_name, plugin.plugin_version, plugin.plugin_namespace) == (name, "1", "drone_edge")
     assert plugin.settings == SETTINGS[name]
-    assert [field.name for field in Creator(name).field_names] == ["settings"]
+    assert [field.name for field in PluginCreator(name).field_names] == ["settings"]
     for method in REQUIRED:
         assert getattr(plugin, method).__module__ == "drone_edge.plugins.tensorrt_plugins"
 
