@@ -1,1 +1,1 @@
-"""Measure the real service on the box at hand."""
+"""Measure the real service on this machine."""

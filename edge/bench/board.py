@@ -8,25 +8,26 @@ MONITORS = Path("/sys/class/hwmon")
 
 
 def power_w() -> dict[str, float]:
-    """Each rail of a Jetson's INA3221 monitors, which give millivolts and milliamperes."""
+    """Return the power of each rail of a Jetson's INA3221 monitors."""
     rails = {}
     for label in MONITORS.glob("hwmon*/in[1-3]_label"):
-        folder, channel = label.parent, label.name[2]
+        folder = label.parent
+        channel = label.name[2]
         with suppress(OSError, ValueError):
             if (folder / "name").read_text().strip() == "ina3221":
-                volts, amperes = (
-                    int((folder / f"{kind}{channel}_input").read_text()) / 1000 for kind in ("in", "curr")
-                )
+                volts = int((folder / f"in{channel}_input").read_text()) / 1000
+                amperes = int((folder / f"curr{channel}_input").read_text()) / 1000
                 rails[label.read_text().strip()] = volts * amperes
     return rails
 
 
 def peak_resident_mb() -> float:
+    """Return the peak resident size of this process."""
     return _megabytes("/proc/self/status", "VmHWM")
 
 
 def available_mb() -> float:
-    """A Jetson's GPU takes its memory from this too, outside any process's resident size."""
+    """Return the system's available memory. A Jetson's GPU takes from it too, outside any process's resident size."""
     return _megabytes("/proc/meminfo", "MemAvailable")
 
 

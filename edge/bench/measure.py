@@ -27,21 +27,27 @@ _POLL_S = 0.2
 
 
 def measure_node(settings: Settings, seconds: float, stop: threading.Event) -> dict[str, Any]:
-    """The time runs from the first frame, so that building an engine does not count."""
+    """Run a node, and return its speed, latency, memory and power.
+
+    `seconds` starts after the first frame and a warm-up, so that building an engine does not count.
+    """
     timings: list[Timing] = []
     watts: dict[str, list[float]] = defaultdict(list)
     free_mb = [board.available_mb()]
     with ExitStack() as stack:
-        node = stack.enter_context(ThreadPoolExecutor(1))
-        private = _private(settings, Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
-        running = node.submit(run_node, private, lambda _: None, stop, on_timing=timings.append)
+        executor = stack.enter_context(ThreadPoolExecutor(1))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        isolated = _isolated_settings(settings, folder, stack)
+        running = executor.submit(run_node, isolated, lambda _: None, stop, on_timing=timings.append)
         stack.callback(wait, [running])
         stack.callback(stop.set)
         while not wait([running], _POLL_S).done:
             free_mb.append(board.available_mb())
-            for rail, power in board.power_w().items() if timings else ():
+            if not timings:
+                continue
+            for rail, power in board.power_w().items():
                 watts[rail].append(power)
-            if timings and timings[-1].captured_s - timings[0].captured_s > WARM_UP_S + seconds:
+            if timings[-1].captured_s - timings[0].captured_s > WARM_UP_S + seconds:
                 stop.set()
         running.result()
     return _summarise(timings) | {
@@ -53,16 +59,17 @@ def measure_node(settings: Settings, seconds: float, stop: threading.Event) -> d
     }
 
 
-def _private(settings: Settings, folder: Path, stack: ExitStack) -> Settings:
-    """The same work, with an outbox of its own."""
+def _isolated_settings(settings: Settings, folder: Path, stack: ExitStack) -> Settings:
+    """Start a private broker, and return settings that use it and a state folder of their own."""
     port = free_port()
     try:
         stack.enter_context(mosquitto(folder, port))
     except DroneEdgeError:
         log.warning("Mosquitto is not at hand, so the time to the broker is not measured")
     share_engines(settings.state_dir, folder)
-    own = {"state_dir": folder, "broker": f"mqtt://{HOST}:{port}", "require_subscriber": False, "metrics": None}
-    return Settings.model_validate({name: value for name, value in settings if not name.startswith("broker")} | own)
+    overrides = {"state_dir": folder, "broker": f"mqtt://{HOST}:{port}", "require_subscriber": False, "metrics": None}
+    kept = {name: value for name, value in settings if not name.startswith("broker")}
+    return Settings.model_validate(kept | overrides)
 
 
 def _summarise(timings: list[Timing]) -> dict[str, Any]:
@@ -71,7 +78,9 @@ def _summarise(timings: list[Timing]) -> dict[str, Any]:
     for timing in timings:
         if timing.captured_s >= started_s:
             stages[timing.stage].append(timing)
-    frames, inferences, alerts = (stages.pop(stage, []) for stage in ("frame", "inference", "alert"))
+    frames = stages.pop("frame", [])
+    inferences = stages.pop("inference", [])
+    alerts = stages.pop("alert", [])
     if len(frames) < 2:
         raise DroneEdgeError(f"too few frames came to measure: the first {WARM_UP_S:g} s are left out")
 
@@ -89,13 +98,17 @@ def _summarise(timings: list[Timing]) -> dict[str, Any]:
     }
     return {
         "frames": len(frames),
-        "fps": {name: round((len(s) - 1) / (s[-1] - s[0]), 1) for name, s in captures_s.items() if len(s) > 1},
+        "fps": {name: _fps(times_s) for name, times_s in captures_s.items() if len(times_s) > 1},
         "capacity_fps": round(1000 / sum(stage_ms.values()), 1),
-        "latency_ms": {name: _spread(seconds) for name, seconds in latencies_s.items() if seconds},
+        "latency_ms": {name: _percentiles_ms(seconds) for name, seconds in latencies_s.items() if seconds},
         "stage_ms": {stage: round(milliseconds, 2) for stage, milliseconds in stage_ms.items()},
     }
 
 
-def _spread(seconds: list[float]) -> dict[str, float]:
+def _fps(times_s: list[float]) -> float:
+    return round((len(times_s) - 1) / (times_s[-1] - times_s[0]), 1)
+
+
+def _percentiles_ms(seconds: list[float]) -> dict[str, float]:
     p50, p99 = (1000 * np.percentile(seconds, [50, 99])).round(1).tolist()
     return {"p50": p50, "p99": p99, "count": len(seconds)}

@@ -28,8 +28,8 @@ from drone_edge.cli import (
 )
 from drone_edge.core.errors import DroneEdgeError
 
-_RUN_A_NODE = {"run", "bench", "demo"}
-_EXTRAS = {"export": "export", "console": "centre", "bridge": "centre", "demo": "centre"}
+_NODE_COMMANDS = {"run", "bench", "demo"}
+_EXTRAS = {"export": "export", "console": "centre", "bridge": "centre", "demo": "centre"}  # by command
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -63,7 +63,7 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _describe(
+def _global_options(
     version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Show the version."),
 ) -> None:
     """Detect small drones on camera and report them over MQTT."""
@@ -79,13 +79,15 @@ def main() -> None:
     try:
         status = _run(sys.argv[1:] or ["--help"])
     finally:
-        if _RUN_A_NODE.intersection(sys.argv[1:2]):
-            # Once any traceback is printed. Unloading the libraries is slow, and hangs if a thread is stuck inside one.
+        if _NODE_COMMANDS.intersection(sys.argv[1:2]):
+            # Skip the unloading of libraries, which is slow, and hangs if a thread is stuck inside one.
+            # `atexit` lets any traceback be printed first.
             atexit.register(os._exit, status)
     sys.exit(status)
 
 
 def _run(arguments: list[str]) -> int:
+    """Run a command, print any error as one line, and return the exit status."""
     try:
         return app(arguments, standalone_mode=False) or 0
     except ModuleNotFoundError as error:

@@ -28,12 +28,16 @@ def _show(result: dict[str, Any]) -> None:
     rates = [[camera, str(fps)] for camera, fps in result["fps"].items()]
     rates.append(["one camera could reach", str(result["capacity_fps"])])
     shared.show_table(f"Speed, over {result['frames']} frames", ["Camera", "Frames a second"], rates)
-    latencies = [[name, *map(str, spread.values())] for name, spread in result["latency_ms"].items()]
+    latencies = [[name, *map(str, figures.values())] for name, figures in result["latency_ms"].items()]
     shared.show_table("Latency", ["", "p50, ms", "p99, ms", "Samples"], latencies)
     for key, title, unit in (
         ("stage_ms", "Time", "ms a frame"),
         ("memory_mb", "Memory", "MB"),
         ("power_w", "Power", "W"),
     ):
-        if rows := [[name if key == "power_w" else name.replace("_", " "), str(v)] for name, v in result[key].items()]:
+        # A power rail keeps the name that the board gives it.
+        rows = [
+            [name if key == "power_w" else name.replace("_", " "), str(value)] for name, value in result[key].items()
+        ]
+        if rows:
             shared.show_table(title, ["", unit], rows)

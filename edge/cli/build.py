@@ -25,4 +25,5 @@ def build(
     loaded = load_model(settings.model)
     plan = plan_scan(settings.scan, frame_size, loaded.spec)
     slot = EngineSlot(loaded, plan.size, settings.state_dir, precision.value if precision else None)
-    shared.show(f"{slot.provide(improve=True).variant}: {slot.path}")
+    built = slot.provide(improve=True)
+    shared.show(f"{built.variant}: {slot.path}")

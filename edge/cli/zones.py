@@ -16,7 +16,7 @@ def zones(
     source: Annotated[
         str | None, Option("--from", metavar="SRC", help="Draw on this image, video or camera instead.")
     ] = None,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the pictures go.")] = Path(),
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the images go.")] = Path(),
 ) -> None:
     """Draw each camera's zones and masks on its image."""
     from drone_edge.camera.source import Source
@@ -34,13 +34,15 @@ def zones(
     for name, camera in chosen.items():
         try:
             if not (text := source or camera.source):
-                raise InputError("it has no source; give a --config that names one, or a picture with --from")
-            image = draw_zones(capture_still(Source.parse(text, settings.password_of_camera(name))), camera)
+                raise InputError("it has no source; give a --config that names one, or an image with --from")
+            still = capture_still(Source.parse(text, settings.password_of_camera(name)))
+            image = draw_zones(still, camera)
         except InputError as error:
             log.error("error: %s: %s", name, error)
             has_failed = True
             continue
-        with replacing(path := output / f"{name}.zones.png") as partial:
+        path = output / f"{name}.zones.png"
+        with replacing(path) as partial:
             image.save(partial)
         shared.show(f"{path}  zones {len(camera.zones)}, masks {len(camera.masks)}")
     if has_failed:

@@ -14,25 +14,31 @@ from drone_edge.core.errors import describe_problem
 from drone_edge.files import read_text
 
 MAX_SHOWN = 3
-_UNKNOWN = "extra_forbidden"
+_UNKNOWN_KEY = "extra_forbidden"
 
 
 def explain(error: ValidationError, model: type[BaseModel], config: Path | None, overridden: Collection[str]) -> str:
-    """The top-level keys in `overridden` did not come from the file. Values are left out, as they may be secrets."""
+    """Return a message for the first few problems. Values are left out, as they may be secrets.
+
+    `overridden` has the top-level keys that did not come from the file, and so have no line number.
+    """
     problems = error.errors()
-    unknown = [problem for problem in problems if problem["type"] == _UNKNOWN]  # a mistyped key is also a missing one
+    # A mistyped key also shows as a missing one, so unknown keys are reported alone.
+    unknown = [problem for problem in problems if problem["type"] == _UNKNOWN_KEY]
     lines = []
     for problem in (unknown or problems)[:MAX_SHOWN]:
         keys = [step for step in problem["loc"] if isinstance(step, str) and step != "[key]"]
         text = f"{'.'.join(keys)}: {_suggest(model, keys)}" if unknown else describe_problem(problem)
         if config and keys and keys[0] not in overridden:
             line = _line_of(read_text(config), keys[:-1] if problem["type"] == "missing" else keys)
-            text = f"in {config}{f', line {line}' if line else ''}: {text}"
+            location = f"{config}, line {line}" if line else str(config)
+            text = f"in {location}: {text}"
         lines.append(text)
     return f"bad setting {'; '.join(lines)}"
 
 
 def _suggest(root: type[BaseModel], keys: Sequence[str]) -> str:
+    """Say what may have been meant by an unknown key."""
     model = root
     for key in keys[:-1]:
         if key in model.model_fields:
@@ -44,17 +50,21 @@ def _suggest(root: type[BaseModel], keys: Sequence[str]) -> str:
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
+    """Return the first pydantic model in a type annotation."""
     if hasattr(annotation, "model_fields"):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
 def _line_of(text: str, keys: Sequence[str]) -> int | None:
-    """tomli keeps no positions, so the last key has its line's number added wherever it stands, and is looked up."""
+    """Return the line on which a nested key is set.
+
+    tomli keeps no positions. So each use of the key's name is replaced with its line number, and the text is parsed.
+    """
     *tables, key = keys
     spelling = "[-_]".join(map(re.escape, re.split("[-_]", key)))
-    use = re.compile(rf"""(?<![\w-]){spelling}(?=["']?[ \t]*[=.\]])""")
-    marked = "\n".join(use.sub(f"at-line-{number}", line) for number, line in enumerate(text.split("\n"), 1))
+    key_pattern = re.compile(rf"""(?<![\w-]){spelling}(?=["']?[ \t]*[=.\]])""")
+    marked = "\n".join(key_pattern.sub(f"at-line-{number}", line) for number, line in enumerate(text.split("\n"), 1))
     with suppress(tomli.TOMLDecodeError, KeyError, TypeError, ValueError):
         table = tomli.loads(marked)
         for name in tables:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class DroneEdgeError(Exception):
-    """The job failed, or was refused on merit."""
+    """The work failed, or its result was not good enough to accept."""
 
     exit_status = 1
 
@@ -20,10 +20,12 @@ class InputError(DroneEdgeError):
 
 
 def describe(error: "ValidationError") -> str:
-    """One line that names each bad field. The values are left out, as they may be secrets."""
+    """Return one line that names each bad field. The values are left out, as they may be secrets."""
     return "; ".join(map(describe_problem, error.errors()))
 
 
 def describe_problem(problem: "ErrorDetails") -> str:
-    field, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    """Return one field's name and what is wrong with it."""
+    field = ".".join(map(str, problem["loc"]))
+    message = problem["msg"].removeprefix("Value error, ")
     return f"{field}: {message}" if field else message

@@ -1,4 +1,4 @@
-"""Choices and limits that users meet. Kept apart, so that the command line lists them without loading anything."""
+"""Choices and limits for users. This module imports nothing heavy, so that `--help` can list them at once."""
 
 from enum import Enum
 
@@ -7,6 +7,8 @@ MAX_SIDE_PX = 8192
 
 
 class Scan(str, Enum):
+    """How a frame is divided into model inputs."""
+
     AUTO = "auto"
     WHOLE = "whole"
     TILES = "tiles"
@@ -14,24 +16,32 @@ class Scan(str, Enum):
 
 
 class Device(str, Enum):
+    """Where the model runs."""
+
     AUTO = "auto"
     GPU = "gpu"
     CPU = "cpu"
 
 
 class Sensitivity(str, Enum):
+    """How little evidence is enough for an alert."""
+
     LOW = "low"
     MEDIUM = "medium"
     HIGH = "high"
 
 
 class Arch(str, Enum):
+    """The architecture of a model to export."""
+
     RETINANET = "retinanet"
     MDDPE = "mddpe"
     YOLO = "yolo"
 
 
 class Temporal(str, Enum):
+    """Where and how a model joins a frame's features with an earlier frame's."""
+
     PYRAMID = "pyramid"
     MEAN_RES3 = "mean-res3"
     CONCAT_RES3 = "concat-res3"
@@ -39,11 +49,15 @@ class Temporal(str, Enum):
 
 
 class SetFormat(str, Enum):
+    """The label format of a data set."""
+
     COCO = "coco"
     YOLO = "yolo"
 
 
 class Recipe(str, Enum):
+    """A named set of augmentations."""
+
     BLENDING = "blending"
     BLURRING = "blurring"
     GEOMETRIC = "geometric"
@@ -55,11 +69,15 @@ class Recipe(str, Enum):
 
 
 class Method(str, Enum):
+    """How INT8 calibration chooses the range of an activation."""
+
     MIN_MAX = "minmax"
     PERCENTILE = "percentile"
     ENTROPY = "entropy"
 
 
 class Reduced(str, Enum):
+    """A precision below FP32."""
+
     FP16 = "fp16"
     INT8 = "int8"

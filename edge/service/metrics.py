@@ -19,23 +19,25 @@ _BUCKETS_S = (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.
 
 
 class Timing(NamedTuple):
-    """The stages `frame` and `alert` run from capture: until tracking is done, and until the broker has answered.
+    """How long one stage took for one frame.
 
+    The stage `frame` runs from capture until tracking is done, and `alert` from capture until the broker has answered.
     `inference` is the detector alone. Its parts are stages too, as is `tracking and rules`.
     """
 
     stage: str
     camera: str  # empty for an alert
-    captured_s: float  # the frame's, on the steady clock
+    captured_s: float  # the frame's, on the monotonic clock
     seconds: float
 
 
 class Metrics(Collector):
-    """A port that cannot be had is tried again, since its address may belong to a network that is not yet up."""
+    """Serves a node's metrics over HTTP."""
 
     def __init__(self, address: str, health: Callable[[], Health]) -> None:
         self.fault: str | None = None
-        self._address, self._health = address, health
+        self._address = address
+        self._health = health
         self._server: Any = None
         self._tried_s = -math.inf
         self._registry = CollectorRegistry()
@@ -46,10 +48,15 @@ class Metrics(Collector):
         )
 
     def observe(self, timing: Timing) -> None:
+        """Add a timing to the latency histogram, if its stage is one of the three main ones."""
         if timing.stage in ("inference", "frame", "alert"):
             self._latency.labels(timing.stage, timing.camera).observe(timing.seconds)
 
     def serve(self) -> None:
+        """Start the server, unless it is running.
+
+        Call this often. A failure is retried, since the address may belong to a network that is not yet up.
+        """
         if self._server or time.monotonic() - self._tried_s < RETRY_S:
             return
         self._tried_s = time.monotonic()
@@ -67,15 +74,20 @@ class Metrics(Collector):
             self._server.server_close()
 
     def collect(self) -> Iterator[Metric]:
-        health, gauge, counter = self._health(), GaugeMetricFamily, CounterMetricFamily
+        """Yield the node's present health as metrics. The registry calls this on each scrape."""
+        health = self._health()
+        gauge = GaugeMetricFamily
+        counter = CounterMetricFamily
 
         def of_cameras(field: str) -> dict[tuple[str, ...], float]:
             return {(name,): getattr(camera, field) for name, camera in health.cameras.items()}
 
         statuses = {(status,): health.status == status for status in get_args(Status)}
-        sights = {(name, sight): c.sight == sight for name, c in health.cameras.items() for sight in get_args(Sight)}
+        sights = {
+            (name, sight): camera.sight == sight for name, camera in health.cameras.items() for sight in get_args(Sight)
+        }
         alerts = {(kind,): count for kind, count in health.alerts.items()}
-        zones = {(zone,): degrees for zone, degrees in health.temperatures_c.items()}
+        temperatures = {(zone,): degrees for zone, degrees in health.temperatures_c.items()}
         table: list[tuple[Any, str, str, str, dict[Any, Any]]] = [
             (gauge, "status", "1 for the node's present status", "status", statuses),
             (gauge, "camera_sight", "1 for the camera's present sight", "camera sight", sights),
@@ -90,10 +102,10 @@ class Metrics(Collector):
             (counter, "outbox_discarded", "Messages dropped at the outbox's cap", "", {(): health.discarded}),
             (gauge, "outbox_backlog", "Messages waiting", "", {(): health.backlog}),
             (gauge, "broker_connected", "1 while connected", "", {(): health.connected}),
-            (gauge, "temperature_celsius", "The board's thermal zones", "zone", zones),
+            (gauge, "temperature_celsius", "The board's thermal zones", "zone", temperatures),
         ]
-        for family, name, meaning, labels, values in table:
-            metric = family(f"drone_edge_{name}", meaning, labels=labels.split())
+        for family, name, help_text, labels, values in table:
+            metric = family(f"drone_edge_{name}", help_text, labels=labels.split())
             for label_values, value in values.items():
                 metric.add_metric(label_values, float(value))
             yield metric

@@ -10,11 +10,12 @@ _PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, loggin
 
 
 def is_service() -> bool:
+    """Return whether systemd started this process and listens for its notifications."""
     return "NOTIFY_SOCKET" in os.environ
 
 
 def notify(state: str) -> None:
-    """As sd_notify(3) does."""
+    """Send systemd a state, such as `READY=1`, as sd_notify(3) does."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         address = re.sub("^@", "\0", address)  # the abstract namespace
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:

@@ -1,6 +1,6 @@
 """Take NVMM frames without a copy, once a child process has shown that this gives the same pixels.
 
-The path rests on the layout of NVIDIA's structures, so a mismatch is likelier to crash than to raise.
+The check needs its own process: zero-copy depends on the layout of NVIDIA's structures, and a mismatch may crash.
 """
 
 import os
@@ -22,7 +22,7 @@ from drone_edge.inference.tensorrt.gpu import Gpu
 from drone_edge.inference.tensorrt.selftest import compare_preprocessing
 
 CHILD = [sys.executable, "-m", "drone_edge.service.zero_copy"]
-CHECK_S = 60
+CHECK_TIMEOUT_S = 60
 # A width that needs padded rows, and a pattern that shows any shift.
 _PATTERN = (
     "videotestsrc pattern=zone-plate kx2=20 ky2=20 ! video/x-raw,format=I420,width=1288,height=720"
@@ -31,9 +31,9 @@ _PATTERN = (
 
 
 def checked_borrower() -> Callable[[int, ExitStack], ImageBuffer]:
-    """For `BufferImporter.borrow`. Raises, with the reason, if frames must be copied."""
+    """Run the check, and return a function for `BufferImporter.borrow`. Raise if frames must be copied."""
     try:
-        child = subprocess.run(CHILD, capture_output=True, text=True, errors="replace", timeout=CHECK_S)
+        child = subprocess.run(CHILD, capture_output=True, text=True, errors="replace", timeout=CHECK_TIMEOUT_S)
     except subprocess.TimeoutExpired:
         raise DroneEdgeError("the check of zero-copy frames hung") from None
     if child.returncode:
@@ -44,14 +44,15 @@ def checked_borrower() -> Callable[[int, ExitStack], ImageBuffer]:
 
 def _first_image(importer: BufferImporter) -> ImageBuffer:
     with closing(CapturePipeline(Source("gst", _PATTERN), _PATTERN, paced=False, importer=importer)) as pipeline:
-        return pipeline.next(CHECK_S / 3)[0]
+        return pipeline.next(CHECK_TIMEOUT_S / 3)[0]
 
 
 def _check() -> None:
-    copied, gpu = _first_image(BufferImporter()), Gpu()
+    copied = _first_image(BufferImporter())
+    gpu = Gpu()
     borrowed = _first_image(BufferImporter(borrow=partial(nvmm.borrow, gpu)))
-    for (_, ours), (_, theirs) in zip(borrowed.components(), copied.components(), strict=True):
-        if not np.array_equal(ours, theirs):
+    for (_, found), (_, expected) in zip(borrowed.components(), copied.components(), strict=True):
+        if not np.array_equal(found, expected):
             raise DroneEdgeError("the CPU reads other pixels than the copied frame's")
     with gpu:
         compare_preprocessing(gpu, borrowed)
