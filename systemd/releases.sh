@@ -17,12 +17,12 @@ lock() {
     flock --nonblock 9 || die "another install is under way"
 }
 
-# `link` and `put` replace their target atomically, so that a power cut leaves the old one or the new.
-link() {
+# `replace_link` and `replace_file` replace their target atomically, so that a power cut leaves the old one or the new.
+replace_link() {
     ln -sfn "$1" "$2.new" && mv -T "$2.new" "$2"
 }
 
-put() {
+replace_file() {
     cmp -s "$1" "$2" || { install -D "${@:3}" "$1" "$2.new" && sync "$2.new" && mv "$2.new" "$2"; }
 }
 
@@ -31,27 +31,27 @@ service_property() {
 }
 
 # Prints a checksum of all that needs a restart when it changes: the environment, the config and the unit.
-footing() {
+restart_checksum() {
     cat <(readlink $OPT/current/venv) $CONFIG $UNITS/drone-edge.service 2>/dev/null | digest || true
 }
 
 # Makes release $1 and config $2 the current ones. Restarts the service, or reloads it if only the model is new.
 switch_to() {
     local before unit
-    before=$(footing)
-    link "$1" $OPT/current
-    put "$2" $CONFIG -m 640 -g drone-edge
-    for unit in "$1"/*.service; do put "$unit" "$UNITS/${unit##*/}" -m 644; done
+    before=$(restart_checksum)
+    replace_link "$1" $OPT/current
+    replace_file "$2" $CONFIG -m 640 -g drone-edge
+    for unit in "$1"/*.service; do replace_file "$unit" "$UNITS/${unit##*/}" -m 644; done
     mkdir -p /usr/local/bin /usr/local/sbin
-    link $OPT/current/venv/bin/drone-edge /usr/local/bin/drone-edge
-    link $OPT/current/install.sh /usr/local/sbin/drone-edge-setup
+    replace_link $OPT/current/venv/bin/drone-edge /usr/local/bin/drone-edge
+    replace_link $OPT/current/install.sh /usr/local/sbin/drone-edge-setup
     install -d -m 750 -o drone-edge -g drone-edge $STATE
     systemctl --quiet --root=/ enable drone-edge.service
     sync --file-system $OPT $UNITS
     is_booted || return 0
     systemctl daemon-reload
     # A failure shows in await_service.
-    if [ "$(footing)" = "$before" ]; then
+    if [ "$(restart_checksum)" = "$before" ]; then
         systemctl reload-or-restart drone-edge.service || true
     else
         systemctl restart drone-edge.service || true
@@ -99,13 +99,13 @@ activate() {
     if [ -f $CONFIG ] && ! cmp -s "$config" $CONFIG; then cp -p $CONFIG $CONFIG.before && kept=$CONFIG.before; fi
     if is_booted; then status=$(service_property StatusText) && echo "starting ${new##*/}; a new engine takes minutes"; fi
     older=$(readlink -e $OPT/previous) || true
-    [ -z "$old" ] || [ "$old" -ef "$new" ] || link "$old" $OPT/previous
+    [ -z "$old" ] || [ "$old" -ef "$new" ] || replace_link "$old" $OPT/previous
     switch_to "$new" "$config"
 
     if is_booted && ! await_service "$status"; then
         journalctl --quiet --no-pager --lines 15 --output cat --unit drone-edge.service >&2
         [ -n "$old" ] || die "it is installed, but does not run: see \`sudo drone-edge doctor\`"
-        if [ -n "$older" ]; then link "$older" $OPT/previous; else rm -f $OPT/previous; fi
+        if [ -n "$older" ]; then replace_link "$older" $OPT/previous; else rm -f $OPT/previous; fi
         switch_to "$old" "$kept"
         die "${new##*/} failed, so ${old##*/} is back"
     fi

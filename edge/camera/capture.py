@@ -53,7 +53,7 @@ class CapturePipeline:
         self._end_reason: Exception | None = None
         self._sink = self._pipeline.get_by_name("images")
         self._bus = self._pipeline.get_bus()
-        is_zero_copy = bool(self._importer.borrow) and source.kind != "file"  # a file may need to be rotated
+        is_zero_copy = bool(self._importer.map_nvmm) and source.kind != "file"  # a file may need to be rotated
         self._pipeline.get_by_name("decoder").connect("pad-added", _link_video, is_zero_copy)
         self.is_live = self._pipeline.set_state(Gst.State.PAUSED) == Gst.StateChangeReturn.NO_PREROLL
         self._sink.set_property("sync", paced and not self.is_live)

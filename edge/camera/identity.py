@@ -16,7 +16,7 @@ class _Cache(BaseModel):
     links: dict[str, tuple[list[Path], list[Path]]]
 
 
-class Devices:
+class DeviceRegistry:
     """Remembers which V4L2 device belongs to each address in the settings.
 
     A node's cameras share one, so that no camera opens another's device and reports with the wrong pose and zones.

@@ -22,11 +22,11 @@ class BufferImporter:
     """Makes images from GStreamer samples, with at most one copy of the pixels.
 
     `upload` makes that copy if it puts them where a GPU can read them. Otherwise they go to ordinary memory.
-    With `borrow`, NVMM frames are not copied at all.
+    With `map_nvmm`, NVMM frames are not copied at all.
     """
 
     upload: Callable[[ImageBuffer], ImageBuffer] = lambda image: image
-    borrow: Callable[[int, ExitStack], ImageBuffer] | None = None
+    map_nvmm: Callable[[int, ExitStack], ImageBuffer] | None = None
     _zero_copy_slots: threading.Semaphore = field(
         default_factory=lambda: threading.Semaphore(_MAX_ZERO_COPY_IMAGES), init=False
     )
@@ -43,15 +43,15 @@ class BufferImporter:
         with ExitStack() as release:
             release.callback(buffer.unmap, mapping)
             data = np.frombuffer(mapping.data, np.uint8)
-            if not (self.borrow and NVMM in caps.to_string()):
+            if not (self.map_nvmm and NVMM in caps.to_string()):
                 layout = GstVideo.buffer_get_video_meta(buffer) or info
                 return self._copy(_wrap(data, info, layout))
             # These bytes are an NvBufSurface, not pixels. The callback holds the sample, and so keeps it from reuse.
             release.callback(sample.get_buffer)
             if has_slot := self._zero_copy_slots.acquire(blocking=False):
                 release.callback(self._zero_copy_slots.release)
-            borrowed = self.borrow(data.ctypes.data, release.pop_all())
-            return borrowed if has_slot else self._copy(replace(borrowed, device=0))
+            mapped = self.map_nvmm(data.ctypes.data, release.pop_all())
+            return mapped if has_slot else self._copy(replace(mapped, device=0))
 
     def _copy(self, image: ImageBuffer) -> ImageBuffer:
         uploaded = self.upload(image)

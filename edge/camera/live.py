@@ -10,7 +10,7 @@ from pathlib import Path
 
 from drone_edge.camera import argus
 from drone_edge.camera.capture import CapturePipeline, EndOfStream
-from drone_edge.camera.identity import Devices
+from drone_edge.camera.identity import DeviceRegistry
 from drone_edge.camera.importer import BufferImporter
 from drone_edge.camera.source import Source
 from drone_edge.camera.truncation import check_ending, check_index
@@ -24,22 +24,22 @@ log = logging.getLogger(__name__)
 # How long a frame may take before the source counts as stalled.
 FIRST_FRAME_S = 15
 NEXT_FRAME_S = 3
-WEDGED_S = 120  # a driver that blocks the thread for this long has hung
+DRIVER_HUNG_S = 120  # a driver that blocks the thread for this long has hung
 _STOP_POLL_S = 0.1
 
 
 class Camera:
     """Captures from one source, and keeps only the newest frame. One thread calls `capture`, and another `take`."""
 
-    def __init__(self, name: str, source: Source, devices: Devices | None = None) -> None:
+    def __init__(self, name: str, source: Source, devices: DeviceRegistry | None = None) -> None:
         self.name = name
         self.source = source
         self.dropped = 0  # frames replaced by a newer one before they were taken
         self.reconnects = 0
         self.fault: str | None = None
-        self.heartbeat = Heartbeat(WEDGED_S)
+        self.heartbeat = Heartbeat(DRIVER_HUNG_S)
         self.importer = BufferImporter()
-        self._devices = devices or Devices()
+        self._devices = devices or DeviceRegistry()
         self._failures = 0  # in a row
         self._failed_launches = 0  # those that gave no frame
         self._is_reader_waiting = False
@@ -81,7 +81,7 @@ class Camera:
         A source that fails is reopened, unless it is a file. Raise if only a new process can read the source.
         """
         while not self._stopped.is_set():
-            self.heartbeat.beat(WEDGED_S)
+            self.heartbeat.beat(DRIVER_HUNG_S)
             try:
                 self._play()
                 break
@@ -130,7 +130,7 @@ class Camera:
                 age_s = 0.0 if time_s is None else pipeline.running_time_s() - time_s
                 age_s = min(max(age_s, 0), NEXT_FRAME_S)
                 self._offer(Frame(image, number, Timestamp.now().plus(-age_s)))
-                self.heartbeat.beat(WEDGED_S)
+                self.heartbeat.beat(DRIVER_HUNG_S)
                 if not number:
                     log.info("%s (%s): %dx%d %s", self.name, self.source, *image.size, image.format)
                     self._on_first_frame(pipeline, source)
@@ -158,7 +158,7 @@ class Camera:
             # The first frame may take minutes, to build an engine. A recording can wait for that.
             with pipeline.paused(), self._changed:
                 while not self._changed.wait_for(lambda: self._is_reader_waiting or self._stopped.is_set(), 1):
-                    self.heartbeat.beat(WEDGED_S)
+                    self.heartbeat.beat(DRIVER_HUNG_S)
 
     def _check_end(self, pipeline: CapturePipeline, frames: int, played_s: float) -> None:
         """Raise unless the end of the stream is a normal one."""

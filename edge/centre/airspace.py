@@ -47,7 +47,7 @@ class Airspace:
         self._fixes: dict[str, list[Fix]] = {}
         self._changed_sites: set[str] = set()
 
-    def hear(self, message: Message) -> None:
+    def update(self, message: Message) -> None:
         """Update the open tracks from an alert or a `tracks` report. Other messages are ignored."""
         if isinstance(message, Alert):
             self._add_alert(message)

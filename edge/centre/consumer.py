@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from drone_edge.broker import KEEPALIVE_S, Broker
 from drone_edge.centre.deduplication import Deduplicator
-from drone_edge.centre.messages import MAX_PAYLOAD_BYTES, Alert, Gap, Message, Reader
+from drone_edge.centre.messages import MAX_PAYLOAD_BYTES, Alert, Gap, Message, MessageParser
 from drone_edge.contract import ROOT, Name
 from drone_edge.core.errors import DroneEdgeError, InputError, describe
 
@@ -68,7 +68,7 @@ class Consumer:
         self._is_shared = bool(group)
         self.fault: str | None = "connecting"  # why nothing can arrive
         self.deduplicator = Deduplicator(session)
-        self._reader = Reader()
+        self._parser = MessageParser()
         self._outdated_topics = self.deduplicator.outdated_topics(list(self._subscriptions))
         # Python 3.10's SimpleQueue can hang on a timeout of 0.
         self._inbox: queue.Queue[_RawMessage] = queue.Queue()
@@ -134,7 +134,7 @@ class Consumer:
         self.close()
 
     def _read(self, raw: _RawMessage) -> Message | None:
-        message = self._reader.read(raw.topic, raw.payload, raw.received_s, is_retained=raw.is_retained)
+        message = self._parser.read(raw.topic, raw.payload, raw.received_s, is_retained=raw.is_retained)
         if isinstance(message, Alert):
             if not self.deduplicator.is_new(message):
                 return None

@@ -101,7 +101,7 @@ class Unreadable:
 Message = Alert | Gap | Snapshot | Availability | Report | Unreadable
 
 
-class Reader:
+class MessageParser:
     """Parses MQTT messages, and converts their times to this computer's clock.
 
     Unless both clocks are synchronised, a node's clock offset is taken from when its last health report arrived.

@@ -23,6 +23,6 @@ def bridge(
         raise InputError("give --tak URL, --home-assistant, or both")
     stop = shared.stop_on_signals()
     from drone_edge.centre.bridges.relay import run_bridges
-    from drone_edge.centre.bridges.tak import Tak
+    from drone_edge.centre.bridges.tak import TakBridge
 
-    run_bridges(given.load().secured_broker(), site, Tak(tak) if tak else None, home_assistant, stop)
+    run_bridges(given.load().secured_broker(), site, TakBridge(tak) if tak else None, home_assistant, stop)

@@ -26,14 +26,14 @@ def console(
 ) -> None:
     """Serve the command centre's web page."""
     stop = shared.stop_on_signals()
-    from drone_edge.centre.console.server import Listening, run_console
+    from drone_edge.centre.console.server import ServerOptions, run_console
 
-    listening = Listening(host.strip(), port, users, https_cert, https_key, allow_http)
+    options = ServerOptions(host.strip(), port, users, https_cert, https_key, allow_http)
     settings = given.load(state_dir=state_dir)
     run_console(
         settings.secured_broker(),
         settings.state_dir / "console",
-        listening,
+        options,
         stop,
         keep_days=keep_days,
         site=site,

@@ -13,6 +13,6 @@ def demo(
 ) -> None:
     """Watch a generated flight through two nodes, a private broker and the console."""
     stop = shared.stop_on_signals()
-    from drone_edge.demo.show import run_demo
+    from drone_edge.demo.runner import run_demo
 
     run_demo(shared.show, stop, repeat=sys.stdout.isatty() if repeat is None else repeat)

@@ -9,7 +9,7 @@ from functools import partial
 from importlib.metadata import version
 
 from drone_edge.camera.gst import Gst
-from drone_edge.camera.identity import Devices
+from drone_edge.camera.identity import DeviceRegistry
 from drone_edge.camera.live import Camera
 from drone_edge.clock import BOOT_ID
 from drone_edge.config.settings import Settings
@@ -28,7 +28,7 @@ from drone_edge.service.model_manager import ModelManager, Reload
 from drone_edge.service.reporter import CameraReporter
 from drone_edge.service.sources import camera_sources
 from drone_edge.service.threads import ThreadGroup, join_all
-from drone_edge.service.zero_copy import checked_borrower
+from drone_edge.service.zero_copy import checked_nvmm_mapper
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class _Node:
         self._models = ModelManager(settings, reload)
         sources = camera_sources(settings)
         addresses = [source.address for source in sources.values()]
-        devices = Devices(settings.state_dir / "devices.json", BOOT_ID, addresses)
+        devices = DeviceRegistry(settings.state_dir / "devices.json", BOOT_ID, addresses)
         self._storage = Storage(settings.state_dir, settings.outbox_mb << 20)
         self._publisher = Publisher(
             settings.topic,
@@ -168,13 +168,13 @@ class _Node:
         if not self._settings.zero_copy:
             return
         try:
-            borrow = checked_borrower()
+            map_nvmm = checked_nvmm_mapper()
         except DroneEdgeError as error:
             self._zero_copy_fault = f"frames are copied: {error}"
             log.warning("%s", self._zero_copy_fault)
         else:
             for worker in self._workers:
-                worker.camera.importer.borrow = borrow
+                worker.camera.importer.map_nvmm = map_nvmm
 
     def _capture(self, camera: Camera) -> None:
         self._zero_copy_check.join()

@@ -30,8 +30,8 @@ _PATTERN = (
 )
 
 
-def checked_borrower() -> Callable[[int, ExitStack], ImageBuffer]:
-    """Run the check, and return a function for `BufferImporter.borrow`. Raise if frames must be copied."""
+def checked_nvmm_mapper() -> Callable[[int, ExitStack], ImageBuffer]:
+    """Run the check, and return a function for `BufferImporter.map_nvmm`. Raise if frames must be copied."""
     try:
         child = subprocess.run(CHILD, capture_output=True, text=True, errors="replace", timeout=CHECK_TIMEOUT_S)
     except subprocess.TimeoutExpired:
@@ -39,7 +39,7 @@ def checked_borrower() -> Callable[[int, ExitStack], ImageBuffer]:
     if child.returncode:
         reason = child.stderr.strip().rpartition("\n")[2] if child.returncode > 0 else "it crashed"
         raise DroneEdgeError(f"the check of zero-copy frames failed: {reason}")
-    return partial(nvmm.borrow, Gpu())
+    return partial(nvmm.map_nvmm, Gpu())
 
 
 def _first_image(importer: BufferImporter) -> ImageBuffer:
@@ -50,12 +50,12 @@ def _first_image(importer: BufferImporter) -> ImageBuffer:
 def _check() -> None:
     copied = _first_image(BufferImporter())
     gpu = Gpu()
-    borrowed = _first_image(BufferImporter(borrow=partial(nvmm.borrow, gpu)))
-    for (_, found), (_, expected) in zip(borrowed.components(), copied.components(), strict=True):
+    mapped = _first_image(BufferImporter(map_nvmm=partial(nvmm.map_nvmm, gpu)))
+    for (_, found), (_, expected) in zip(mapped.components(), copied.components(), strict=True):
         if not np.array_equal(found, expected):
             raise DroneEdgeError("the CPU reads other pixels than the copied frame's")
     with gpu:
-        compare_preprocessing(gpu, borrowed)
+        compare_preprocessing(gpu, mapped)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def plug(tmp_path, monkeypatch):
     ],
 )
 def test_each_camera_keeps_to_its_own_device(plug, tmp_path, ports, expected):
-    devices, addresses = identity.Devices(), [str(tmp_path / name) for name in ("video0", "video1")]
+    devices, addresses = identity.DeviceRegistry(), [str(tmp_path / name) for name in ("video0", "video1")]
     assert devices.find(addresses[0]) is None
     plug(b=1, a=0)
     for address in addresses:
@@ -44,10 +44,10 @@ def test_each_camera_keeps_to_its_own_device(plug, tmp_path, ports, expected):
 def test_a_restart_remembers_but_neither_a_reboot_nor_another_config_does(plug, tmp_path):
     cache, old, new = tmp_path / "devices.json", str(tmp_path / "video0"), str(tmp_path / "video1")
     plug(a=0)
-    identity.Devices(cache, "boot", [old]).remember(old, old)
+    identity.DeviceRegistry(cache, "boot", [old]).remember(old, old)
     plug(a=1)
-    assert identity.Devices(cache, "boot", [old]).find(old) == str(tmp_path / "by-path/a")
-    assert identity.Devices(cache, "boot", [new]).find(new) == new
-    assert identity.Devices(cache, "next boot", [old]).find(old) is None
+    assert identity.DeviceRegistry(cache, "boot", [old]).find(old) == str(tmp_path / "by-path/a")
+    assert identity.DeviceRegistry(cache, "boot", [new]).find(new) == new
+    assert identity.DeviceRegistry(cache, "next boot", [old]).find(old) is None
     cache.write_text("{")
-    assert identity.Devices(cache, "boot", [old]).find(old) is None
+    assert identity.DeviceRegistry(cache, "boot", [old]).find(old) is None

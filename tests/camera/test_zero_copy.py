@@ -54,7 +54,7 @@ def jetson(tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "cuGraphicsUnregisterResource", registered.remove)
     library.describe(surface := ctypes.create_string_buffer(64))
     caps = Gst.Caps.from_string("video/x-raw(memory:NVMM),format=RGBA,width=5,height=3")
-    importer = BufferImporter(borrow=partial(nvmm.borrow, HostGpu()))
+    importer = BufferImporter(map_nvmm=partial(nvmm.map_nvmm, HostGpu()))
     return SimpleNamespace(
         image=lambda: importer.image(Gst.Sample.new(Gst.Buffer.new_wrapped(surface.raw), caps, None, None)),
         mapped=ctypes.c_int.in_dll(library, "mapped"),
@@ -92,10 +92,10 @@ def test_a_failure_undoes_the_steps_before_it(jetson):
 def test_the_check_names_what_is_missing_and_outlives_a_crash(monkeypatch):
     if not Gst.ElementFactory.find("nvvidconv"):
         with pytest.raises(DroneEdgeError, match=r"zero-copy frames failed: .*nvvidconv"):
-            zero_copy.checked_borrower()
+            zero_copy.checked_nvmm_mapper()
     monkeypatch.setattr(zero_copy, "CHILD", [sys.executable, "-c", "import os; os.kill(os.getpid(), 9)"])
     with pytest.raises(DroneEdgeError, match="it crashed"):
-        zero_copy.checked_borrower()
+        zero_copy.checked_nvmm_mapper()
 
 
 def test_a_frame_goes_from_the_decoder_straight_into_the_gpus_buffer():

@@ -24,7 +24,9 @@ WEST, EAST = (sight((x, 0, 0), (0, 260, 40)) for x in (-150, 150))
 def bridging(broker, url=None, home_assistant=False):
     stop = threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run_bridges, Broker.parse(broker.url), None, url and tak.Tak(url), home_assistant, stop)
+        running = pool.submit(
+            run_bridges, Broker.parse(broker.url), None, url and tak.TakBridge(url), home_assistant, stop
+        )
         try:
             yield running
         finally:
@@ -90,7 +92,7 @@ def test_the_command_sends_a_test_alert_as_one_over_udp(broker):
 @pytest.mark.parametrize("url", ["127.0.0.1:8087", "tcp://127.0.0.1", "file://x:1", "tcp://127.0.0.1:port"])
 def test_a_bad_tak_address_is_refused(url):
     with pytest.raises(InputError, match="host:port"):
-        tak.Tak(url)
+        tak.TakBridge(url)
 
 
 def test_tls_without_a_certificate_is_refused(broker):

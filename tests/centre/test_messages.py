@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from drone_edge.centre import messages
 from drone_edge.centre.deduplication import Deduplicator
-from drone_edge.centre.messages import Alert, Availability, Gap, Reader, Unreadable
+from drone_edge.centre.messages import Alert, Availability, Gap, MessageParser, Unreadable
 from drone_edge.centre.node_registry import NodeRegistry
 from drone_edge.core.errors import DroneEdgeError, InputError
 from tests.support.centre import NODE, alert, event, health
@@ -49,7 +49,7 @@ PRAGMA user_version = 1;
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_rubbish_is_named(message, reason):
-    result = Reader().read(*message, NOW)
+    result = MessageParser().read(*message, NOW)
     assert isinstance(result, Unreadable)
     assert reason in result.reason
 
@@ -59,7 +59,7 @@ def test_a_newer_schema_is_read_as_far_as_it_is_known():
 
 
 def test_a_node_cannot_speak_for_another():
-    read = Reader().read(event(node="a/liar")[0], event(node="a/other")[1], NOW)
+    read = MessageParser().read(event(node="a/liar")[0], event(node="a/other")[1], NOW)
     assert (read.node, read.event.source) == ("a/liar", "drone-edge/a/liar")
 
 
@@ -78,7 +78,7 @@ def test_a_node_cannot_speak_for_another():
 )
 def test_age_is_right_whatever_the_nodes_clock_says(monkeypatch, clock_s, is_synced, fields, age_s):
     monkeypatch.setattr(messages, "is_clock_synced", lambda _: True)
-    reader = Reader()
+    reader = MessageParser()
     reader.read(*health(time_s=clock_s), NOW)
     reader.read(*health(time_s=clock_s - 99), NOW, is_retained=True)
     read = reader.read(*event(clock_synced=is_synced, **fields), NOW)
@@ -151,7 +151,7 @@ def test_another_file_is_refused_and_left_alone(tmp_path, script, cause):
     ],
 )
 def test_a_node_has_a_state(heard, after_s, state):
-    reader, registry = Reader(), NodeRegistry()
+    reader, registry = MessageParser(), NodeRegistry()
     for message in (health(time_s=NOW), *heard):
         registry.update(reader.read(*message, NOW))
     assert registry.nodes[NODE].state(NOW + after_s)[0] == state
@@ -161,5 +161,5 @@ def test_a_node_has_a_state(heard, after_s, state):
 
 def test_an_old_retained_report_does_not_make_a_node_look_well():
     registry = NodeRegistry()
-    registry.update(Reader().read(*health(time_s=NOW - 3600), NOW, is_retained=True))
+    registry.update(MessageParser().read(*health(time_s=NOW - 3600), NOW, is_retained=True))
     assert registry.nodes[NODE].state(NOW)[0] == "offline"

@@ -9,7 +9,7 @@ from drone_edge.centre.bridges import cot
 from drone_edge.centre.console.exports import csv_chunks
 from drone_edge.centre.console.history import History, Search
 from drone_edge.centre.deduplication import Deduplicator
-from drone_edge.centre.messages import Alert, Reader
+from drone_edge.centre.messages import Alert, MessageParser
 from tests.support.centre import event, sight
 
 NOW = 1_800_000_000.0
@@ -32,8 +32,8 @@ def test_no_value_in_an_alert_stops_what_handles_it(odd):
     airspace, history, deduplicator = Airspace(), History(None), Deduplicator(None)
     for number, (x, changes) in enumerate([(-150, {}), (150, odd)]):
         fields = {"sequence": number, "time_s": NOW, "camera": f"cam{number}"} | sight((x, 0, 0), (0, 260, 40))
-        message = Reader().read(*event(**fields | changes), NOW)
-        airspace.hear(message)
+        message = MessageParser().read(*event(**fields | changes), NOW)
+        airspace.update(message)
         json.dumps(history.tracks(history.store([message], NOW)), allow_nan=False)
         if isinstance(message, Alert) and deduplicator.is_new(message):
             deduplicator.record_sequence(message)

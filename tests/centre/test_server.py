@@ -8,7 +8,7 @@ import pytest
 
 from drone_edge.centre.console import hub
 from drone_edge.centre.console.auth import read_users
-from drone_edge.centre.console.server import Listening
+from drone_edge.centre.console.server import ServerOptions
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.demo.mosquitto import free_port
 from tests.support.centre import console, event, fetch
@@ -85,9 +85,9 @@ def test_a_port_in_use_is_named(url, broker, tmp_path):
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "centre.example"])
 def test_beyond_loopback_it_demands_a_login_and_encryption(host, users):
     with pytest.raises(InputError, match="--users"):
-        Listening(host, allow_http=True)
+        ServerOptions(host, allow_http=True)
     with pytest.raises(InputError, match="--https-cert"):
-        Listening(host, users=users)
+        ServerOptions(host, users=users)
 
 
 @pytest.mark.parametrize("text", ["", "night", "night:short", ":long enough", "a:long enough\na:long enough"])

@@ -107,8 +107,8 @@ def test_two_drones_at_different_heights_give_a_fix_each():
 
 def watched(**second):
     airspace = Airspace()
-    airspace.hear(alert(node="a/west", time_s=NOW, received_s=NOW, **sight(WEST, DRONE)))
-    airspace.hear(alert(**{"node": "a/east", "time_s": NOW, "received_s": NOW} | sight(EAST, DRONE) | second))
+    airspace.update(alert(node="a/west", time_s=NOW, received_s=NOW, **sight(WEST, DRONE)))
+    airspace.update(alert(**{"node": "a/east", "time_s": NOW, "received_s": NOW} | sight(EAST, DRONE) | second))
     return airspace
 
 
@@ -123,11 +123,11 @@ def test_a_fix_follows_the_tracks_and_ends_with_either():
     for node, camera in (("a/west", WEST), ("a/east", EAST)):
         seen = sight(camera, moved) | {"track_id": "t-1", "label": "drone", "score": 0.9, "box": (0, 0, 1, 1)}
         tracks = Tracks(camera="cam0", time=utc(NOW + 4), frame_size=(9, 9), tracks=[seen], **seen)
-        airspace.hear(Report(node, tracks, NOW + 4))
+        airspace.update(Report(node, tracks, NOW + 4))
     assert place(*airspace.fixes(NOW + 4)) == pytest.approx(moved, abs=0.1)
     for sequence, kind in ((3, "end"), (2, "update")):
         fields = {"node": "a/east", "track_id": "t-1", "time_s": NOW + 4, "received_s": NOW + 4}
-        airspace.hear(alert(sequence, kind, **fields, **sight(EAST, moved)))
+        airspace.update(alert(sequence, kind, **fields, **sight(EAST, moved)))
     assert (airspace.fixes(NOW + 4), len(airspace.tracks)) == ([], 1)
 
 

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from drone_edge.camera import live
 from drone_edge.camera.capture import CapturePipeline
 from drone_edge.camera.recording import read_frames
-from drone_edge.centre.messages import Reader
+from drone_edge.centre.messages import MessageParser
 from drone_edge.core.detections import Detections
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.demo.mosquitto import free_port
@@ -106,7 +106,7 @@ def test_an_error_in_inference_ends_the_alerts_and_then_the_node(node, monkeypat
 def test_a_hang_ends_the_node(node, monkeypatch, owner, method, message):
     running, released = node(BALL), threading.Event()
     wait_until(lambda: kinds(running.listener))
-    monkeypatch.setattr(*((live, "WEDGED_S") if owner is CapturePipeline else (camera_worker, "HUNG_S")), 1)
+    monkeypatch.setattr(*((live, "DRIVER_HUNG_S") if owner is CapturePipeline else (camera_worker, "HUNG_S")), 1)
     known = len(running.timings)
     wait_until(lambda: len(running.timings) > known + 50)
     original = getattr(owner, method)
@@ -206,7 +206,7 @@ def test_the_centre_can_read_a_health_report_whatever_its_causes(node):
     running = node("/dev/video987")
     running.reload(alert_on=["kite" * 500])
     report = running.wait_for_health(says("the model has no class kitekite"))
-    assert Reader().read("drone-edge/a/b/health", json.dumps(report).encode(), 0).body.status == "blind"
+    assert MessageParser().read("drone-edge/a/b/health", json.dumps(report).encode(), 0).body.status == "blind"
 
 
 def test_the_waits_between_a_slow_cameras_frames_are_no_misses(node, monkeypatch):

@@ -14,8 +14,8 @@ import numpy as np
 
 from drone_edge.broker import Broker
 from drone_edge.centre import geodesy
-from drone_edge.centre.console.server import Listening, run_console
-from drone_edge.centre.messages import Reader
+from drone_edge.centre.console.server import ServerOptions, run_console
+from drone_edge.centre.messages import MessageParser
 from drone_edge.contract import utc
 from drone_edge.core.pose import Position
 
@@ -51,7 +51,7 @@ def health(node=NODE, status="ok", causes=(), time_s=None):
 
 
 def alert(*arguments, received_s=None, **fields):
-    return Reader().read(*event(*arguments, **fields), received_s or time.time())
+    return MessageParser().read(*event(*arguments, **fields), received_s or time.time())
 
 
 def sight(camera_m, object_m):
@@ -69,7 +69,7 @@ def sight(camera_m, object_m):
 def console(broker_url, folder, **listening):
     """Yields its address, without the last slash."""
     stop, ready = threading.Event(), queue.Queue()
-    arguments = Broker.parse(broker_url), folder, Listening(**listening), stop
+    arguments = Broker.parse(broker_url), folder, ServerOptions(**listening), stop
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(run_console, *arguments, keep_days=30, on_ready=ready.put)
         running.add_done_callback(lambda _: ready.put(""))

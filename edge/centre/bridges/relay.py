@@ -10,7 +10,7 @@ from drone_edge.broker import Broker
 from drone_edge.centre.airspace import Airspace
 from drone_edge.centre.bridges import cot
 from drone_edge.centre.bridges.home_assistant import HomeAssistantBridge
-from drone_edge.centre.bridges.tak import Tak
+from drone_edge.centre.bridges.tak import TakBridge
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Alert, Gap, Message, Unreadable
 from drone_edge.centre.node_registry import NodeRegistry
@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 UPDATE_INTERVAL_S = 0.25
 
 
-def run_bridges(broker: Broker, site: str | None, tak: Tak | None, home_assistant: bool, stop: threading.Event) -> None:
+def run_bridges(
+    broker: Broker, site: str | None, tak: TakBridge | None, home_assistant: bool, stop: threading.Event
+) -> None:
     """Run the chosen bridges until `stop` is set."""
     with ExitStack() as stack:
         consumer = stack.enter_context(Consumer(broker, site=site, everything=True))
@@ -31,7 +33,7 @@ def run_bridges(broker: Broker, site: str | None, tak: Tak | None, home_assistan
 
 
 async def _relay(
-    consumer: Consumer, tak: Tak | None, assistant: HomeAssistantBridge | None, stop: threading.Event
+    consumer: Consumer, tak: TakBridge | None, assistant: HomeAssistantBridge | None, stop: threading.Event
 ) -> None:
     airspace = Airspace()
     registry = NodeRegistry()
@@ -46,7 +48,7 @@ async def _relay(
                 # A test alert may end at once, and has to stay long enough to be seen.
                 is_end_of_test = isinstance(message, Alert) and message.kind == "end" and message.event.data.test
                 if not is_end_of_test:
-                    airspace.hear(message)
+                    airspace.update(message)
                 _log_problem(message, has_tak=tak is not None)
         fixes = airspace.fixes(time.time())
         if tak:

@@ -21,7 +21,7 @@ ANSWER_S = 10.0  # a server that takes longer to connect or to accept data count
 _SCHEMES = {"tcp": "tcp", "tls": "tls", "udp": "udp+wo", "udp+wo": "udp+wo"}  # write-only binds no port
 
 
-class Tak:
+class TakBridge:
     """Keeps a TAK map showing `events`, which may be set at any time.
 
     After an outage it sends the current events, and nothing older.

@@ -52,7 +52,7 @@ class Hub:
 
         self._registry.nodes = {name: NodeRecord() for name in history.nodes()}
         for track in history.tracks(history.open_ids(time.time() - SILENT_S, MAX_TRACKS)):
-            self._airspace.hear(history.alerts(track)[-1])
+            self._airspace.update(history.alerts(track)[-1])
 
     def run(self, stop: threading.Event) -> None:
         """Process messages until `stop` is set. Those that cannot be stored are not acknowledged, and are retried."""
@@ -114,7 +114,7 @@ class Hub:
         monotonic_s = time.monotonic()
         changed = self._history.store(messages, now_s)
         for message in messages:
-            self._airspace.hear(message)
+            self._airspace.update(message)
             self._registry.update(message)
         if changed:
             self._broadcast({"tracks": self._history.tracks(changed), "waiting": self._history.count_waiting()})

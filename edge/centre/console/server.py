@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Listening:
+class ServerOptions:
     """The web server's address, users and certificate. Port 0 means any free port."""
 
     host: str = "127.0.0.1"
@@ -64,7 +64,7 @@ class Listening:
 def run_console(
     broker: Broker,
     folder: Path,
-    listening: Listening,
+    options: ServerOptions,
     stop: threading.Event,
     *,
     keep_days: float,
@@ -73,8 +73,8 @@ def run_console(
     on_message: Callable[[Message], None] = lambda _: None,
 ) -> None:
     """Serve the console until `stop` is set. `on_ready` is given the page's address."""
-    users = read_users(listening.users) if listening.users else {}
-    tls = listening.tls()
+    users = read_users(options.users) if options.users else {}
+    tls = options.tls()
     history_file = folder / "history.sqlite"
 
     async def serve(hub: Hub) -> None:
@@ -82,8 +82,8 @@ def run_console(
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
-            await _listen(runner, listening, tls)
-            host = f"[{listening.host}]" if ":" in listening.host else listening.host
+            await _listen(runner, options, tls)
+            host = f"[{options.host}]" if ":" in options.host else options.host
             on_ready(f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}/")
             await asyncio.to_thread(hub.run, stop)
         finally:
@@ -100,8 +100,8 @@ def run_console(
         asyncio.run(serve(Hub(consumer, history, keep_days, on_message)))
 
 
-async def _listen(runner: web.AppRunner, listening: Listening, tls: ssl.SSLContext | None) -> None:
+async def _listen(runner: web.AppRunner, options: ServerOptions, tls: ssl.SSLContext | None) -> None:
     try:
-        await web.TCPSite(runner, listening.host, listening.port, ssl_context=tls).start()
+        await web.TCPSite(runner, options.host, options.port, ssl_context=tls).start()
     except OSError as error:
-        raise DroneEdgeError(f"cannot listen on {listening.host} port {listening.port}: {error.strerror}") from None
+        raise DroneEdgeError(f"cannot listen on {options.host} port {options.port}: {error.strerror}") from None

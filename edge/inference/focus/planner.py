@@ -56,7 +56,7 @@ class Planner:
             self._last_plan = Plan(self._tiles.size, packer.canvases, is_packed=True)
         else:
             self._last_plan = self._tiles
-            self._sweep.owed_px = 0
+            self._sweep.backlog_px = 0
             self._overview_s = time_s
         return self._last_plan
 
@@ -102,14 +102,14 @@ class Planner:
     def _pack(self, crops: list[Crop]) -> Packer | None:
         """Pack the crops, and the sweep into the room that is left. Return None if tiling costs less."""
         sweep = self._sweep
-        area_px = _pixels(crops) + max(sweep.owed_px, 0) * ROW_PX
-        if sweep.owed_px > sweep.lap_px or area_px > len(self._tiles.canvases) * math.prod(self._tiles.size):
+        area_px = _pixels(crops) + max(sweep.backlog_px, 0) * ROW_PX
+        if sweep.backlog_px > sweep.lap_px or area_px > len(self._tiles.canvases) * math.prod(self._tiles.size):
             return None
         packer = Packer(self._tiles.size)
         for crop in sorted(crops, key=lambda crop: crop.slot[::-1], reverse=True):
             packer.place(crop)
         left_px = sweep.lap_px
-        while left_px > 0 and (sweep.owed_px > 0 or packer.widest_gap >= MIN_WIDTH_PX):
+        while left_px > 0 and (sweep.backlog_px > 0 or packer.widest_gap >= MIN_WIDTH_PX):
             if packer.widest_gap < MIN_WIDTH_PX:
                 packer.add_canvas()
             piece, progress_px = sweep.take(packer.widest_gap)

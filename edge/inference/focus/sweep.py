@@ -26,7 +26,7 @@ class Sweep:
         self._strips = _strips(masked)
         self._period_s = period_s
         self.lap_px = sum(strip.width for strip in self._strips)
-        self.owed_px = 0.0  # how far it is behind its schedule; negative when it is ahead
+        self.backlog_px = 0.0  # how far it is behind its schedule; negative when it is ahead
         self._strip_index = 0
         self._done_px = 0  # of that strip
 
@@ -36,7 +36,7 @@ class Sweep:
         `next_s` is the expected wait for the next frame. A lap must end on the last frame inside the period.
         """
         fraction = seconds / max(self._period_s - next_s, 1e-6)
-        self.owed_px = max(self.owed_px, -MAX_LEAD * self.lap_px) + (1 + MAX_LEAD) * self.lap_px * fraction
+        self.backlog_px = max(self.backlog_px, -MAX_LEAD * self.lap_px) + (1 + MAX_LEAD) * self.lap_px * fraction
 
     def take(self, width: int) -> tuple[Rect, int]:
         """Return the next piece, which is at most `width` wide, and the progress that it makes."""
@@ -44,7 +44,7 @@ class Sweep:
         start = max(self._done_px - OVERLAP_PX, 0)
         end = min(start + width, strip.width)
         progress = end - self._done_px
-        self.owed_px -= progress
+        self.backlog_px -= progress
         self._done_px = end
         if end == strip.width:
             self._strip_index = (self._strip_index + 1) % len(self._strips)

@@ -42,7 +42,7 @@ def _library() -> Any:
     return ctypes.CDLL(LIBRARY)
 
 
-def borrow(gpu: Gpu, address: int, release: ExitStack) -> ImageBuffer:
+def map_nvmm(gpu: Gpu, address: int, release: ExitStack) -> ImageBuffer:
     """Map the NvBufSurface at `address` as an RGBA image. `release` is closed once nothing refers to the image."""
     from cuda.bindings import driver
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from drone_edge.broker import Broker
 from drone_edge.centre.airspace import Airspace
-from drone_edge.centre.console.server import Listening, run_console
+from drone_edge.centre.console.server import ServerOptions, run_console
 from drone_edge.centre.messages import Alert, Message, Report
 from drone_edge.config.settings import Settings
 from drone_edge.contract import Health
@@ -47,7 +47,7 @@ class _MessagePrinter:
             self._show(message)
         elif isinstance(message, Report) and isinstance(message.body, Health) and message.body.status != "blind":
             self.ready_nodes.add(message.node)
-        self._airspace.hear(message)
+        self._airspace.update(message)
         if time.time() - self._fix_printed_s > FIX_INTERVAL_S:
             for fix in self._airspace.fixes(time.time()):
                 self._fix_printed_s = time.time()
@@ -72,7 +72,7 @@ def run_demo(show: Callable[[object], None], stop: threading.Event, *, repeat: b
         printer = _MessagePrinter(show)
         cameras = {name: (PoleCamera(name), free_port(socket.SOCK_DGRAM)) for name in POLES}
         with ThreadPoolExecutor(len(cameras) + 1) as pool:
-            console = Broker.parse(url), folder / "console", Listening(), stop
+            console = Broker.parse(url), folder / "console", ServerOptions(), stop
             futures = [pool.submit(run_console, *console, keep_days=1, on_ready=announce, on_message=printer.handle)]
             try:
                 for name, (camera, udp_port) in cameras.items():
