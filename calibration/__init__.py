@@ -1,1 +1,1 @@
-"""Labelled data and what is done with it: scoring, INT8 and FP16, augmenting and harvesting."""
+"""The tools that work on data sets: scoring, INT8 and FP16, augmenting and harvesting."""

@@ -1,4 +1,4 @@
-"""Progress for long work, as log lines: they read the same in a terminal and in a journal."""
+"""Report the progress of long work as log lines, which read the same in a terminal and in a journal."""
 
 import logging
 import time
@@ -7,15 +7,16 @@ from typing import TypeVar
 
 log = logging.getLogger(__name__)
 
-EVERY_S = 5.0
+LOG_INTERVAL_S = 5.0
 Item = TypeVar("Item")
 
 
-def progress(items: Iterable[Item], doing: str) -> Iterator[Item]:
+def progress(items: Iterable[Item], description: str) -> Iterator[Item]:
+    """Yield the items, and log every few seconds how many are done."""
     total = f" of {len(items)}" if isinstance(items, Sized) else ""
     logged_s = time.monotonic()
     for done, item in enumerate(items):
-        if time.monotonic() - logged_s >= EVERY_S:
-            log.info("%s: %d%s", doing, done, total)
+        if time.monotonic() - logged_s >= LOG_INTERVAL_S:
+            log.info("%s: %d%s", description, done, total)
             logged_s = time.monotonic()
         yield item

@@ -1,4 +1,4 @@
-"""Single frames drawn from clips, each with the earlier frame that a temporal model would pair it with."""
+"""Draw single frames from clips, each with the earlier frame that a temporal model would pair it with."""
 
 import pickle
 import random
@@ -25,23 +25,32 @@ SPACING_S = 0.25  # closer frames are nearly alike
 
 @dataclass(frozen=True)
 class Sample:
+    """One frame that can be run on its own, with its labels if it has any."""
+
     image: ImageBuffer
     earlier: ImageBuffer | None  # None pairs the image with itself
     labels: Labels | None
 
     def detect(self, detector: Detector, heads: list[Heads] | None = None) -> np.ndarray:
+        """Return the detector's rows for this frame. If `heads` is given, the raw outputs are added to it."""
         return detector.detect_still(self.image, self.earlier, heads).rows
 
 
 def spaced_samples(
     frames: Iterable[tuple[Frame, Labels | None]], spec: ModelSpec, *, labelled: bool
 ) -> Iterator[tuple[float, Sample]]:
-    """Each with its seconds from the first frame."""
+    """Yield samples at least `SPACING_S` apart, each with its time in seconds from the first frame.
+
+    With `labelled`, frames that have no labels are skipped.
+    """
     recent: deque[ImageBuffer] = deque(maxlen=spec.lag if spec.states else 0)
-    first_s, next_s = None, 0.0
+    first_s = None
+    next_s = 0.0
     for frame, labels in frames:
-        first_s = frame.captured.monotonic_s if first_s is None else first_s
-        if (time_s := frame.captured.monotonic_s - first_s) >= next_s and not (labelled and labels is None):
+        if first_s is None:
+            first_s = frame.captured.monotonic_s
+        time_s = frame.captured.monotonic_s - first_s
+        if time_s >= next_s and (labels is not None or not labelled):
             is_paired = recent and recent[0].size == frame.image.size
             yield time_s, Sample(frame.image, recent[0] if is_paired else None, labels)
             next_s = time_s + SPACING_S - 1e-3
@@ -49,13 +58,19 @@ def spaced_samples(
 
 
 class Reservoir(Sequence[Sample]):
-    """An even draw of at most `size` from all that are offered. It lies on disk, so memory does not grow with it."""
+    """A uniform random choice of at most `size` of the samples that are offered (reservoir sampling).
+
+    The samples are kept on disk, so that they take no memory.
+    """
 
     def __init__(self, size: int, scratch: Path) -> None:
-        self.size, self.offered = size, 0
-        self._folder, self._rng = Path(tempfile.mkdtemp(dir=scratch)), random.Random(0)
+        self.size = size
+        self.offered = 0
+        self._folder = Path(tempfile.mkdtemp(dir=scratch))
+        self._rng = random.Random(0)
 
     def offer(self, sample: Sample) -> None:
+        """Keep a sample, or not, so that all that were offered have the same chance."""
         slot = self.offered if self.offered < self.size else self._rng.randint(0, self.offered)
         self.offered += 1
         if slot < self.size:
@@ -75,26 +90,30 @@ class Reservoir(Sequence[Sample]):
         return pickle.loads((self._folder / str(slots)).read_bytes())
 
 
-def augmented_sample(recipe: Recipe, samples: Sequence[Sample], number: int) -> Sample:
-    """Sample `number`, joined by others if the recipe is a grid. Both frames of a pair change alike."""
-    from drone_edge.calibration.augment.recipes import Example, augmented
+def augment_sample(recipe: Recipe, samples: Sequence[Sample], index: int) -> Sample:
+    """Return an augmented copy of `samples[index]`, which a grid joins with other samples.
+
+    The image and its earlier frame are changed in the same way.
+    """
+    from drone_edge.calibration.augment.recipes import Example, apply_recipe
 
     def transform(image_of: Callable[[Sample], ImageBuffer]) -> Example:
-        rng = random.Random(number)
-        numbers = iter([number, *rng.choices(range(len(samples)), k=20)])
+        rng = random.Random(index)
+        indices = iter([index, *rng.choices(range(len(samples)), k=20)])
 
-        def draw() -> Example:
-            sample = samples[next(numbers)]
+        def next_example() -> Example:
+            sample = samples[next(indices)]
             return Example(np.asarray(to_pil(image_of(sample))), sample.labels or ())
 
-        return augmented(recipe, draw, number)
+        return apply_recipe(recipe, next_example, seed=index)
 
-    now = transform(lambda sample: sample.image)
-    earlier = transform(lambda sample: sample.earlier or sample.image) if samples[number].earlier else None
-    return Sample(
-        ImageBuffer.from_array(now.pixels), ImageBuffer.from_array(earlier.pixels) if earlier else None, now.labels
-    )
+    current = transform(lambda sample: sample.image)
+    earlier = None
+    if samples[index].earlier:
+        earlier = ImageBuffer.from_array(transform(lambda sample: sample.earlier or sample.image).pixels)
+    return Sample(ImageBuffer.from_array(current.pixels), earlier, current.labels)
 
 
-def as_labels(rows: np.ndarray, names: Sequence[str]) -> Labels:
-    return tuple(Label(row[0], row[1], row[2], row[3], names[int(row[5])]) for row in rows.tolist())
+def rows_to_labels(rows: np.ndarray, class_names: Sequence[str]) -> Labels:
+    """Convert a detector's rows to labels."""
+    return tuple(Label(x1, y1, x2, y2, class_names[int(class_id)]) for x1, y1, x2, y2, _, class_id in rows.tolist())

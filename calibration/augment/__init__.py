@@ -1,1 +1,1 @@
-"""The augmentations of Gishyan's paper and of MDDPE, with boxes carried along."""
+"""The augmentations of Gishyan's paper and of MDDPE, which move the boxes with the pixels."""

@@ -7,56 +7,59 @@ import numpy as np
 from numpy.random import Generator
 
 from drone_edge.calibration.augment import blending, blurring, geometric, grids
-from drone_edge.calibration.augment.example import Example, clipped, resized
+from drone_edge.calibration.augment.example import Example, clamp_labels, resize
 from drone_edge.calibration.augment.mddpe import mddpe
 from drone_edge.core.options import Recipe
 
-__all__ = ["Example", "augmented"]
+__all__ = ["Example", "apply_recipe"]
 
-Subject = TypeVar("Subject")
+Data = TypeVar("Data")
 
 
-def augmented(recipe: Recipe, draw: Callable[[], Example], seed: int) -> Example:
-    """`draw` is called once, or once for each cell of a grid. The result may share memory with what it gave.
+def apply_recipe(recipe: Recipe, next_example: Callable[[], Example], seed: int) -> Example:
+    """Return one augmented example. It may share memory with the input.
 
+    `next_example` is called once, or once for each cell of a grid.
     No random choice depends on pixel values, so one seed transforms both frames of a temporal pair alike.
     """
     rng = np.random.default_rng(seed)
 
-    def source() -> Example:
-        example = draw()
-        return Example(np.ascontiguousarray(example.pixels), clipped(example.labels, example.size))
+    def load() -> Example:
+        example = next_example()
+        return Example(np.ascontiguousarray(example.pixels), clamp_labels(example.labels, example.size))
 
-    if recipe in _SINGLE:
-        return _SINGLE[recipe](source(), rng)
+    if recipe in _SINGLE_IMAGE_RECIPES:
+        return _SINGLE_IMAGE_RECIPES[recipe](load(), rng)
     if recipe == Recipe.GRID_3X5:
-        return grids.joined([_blurred(cell, rng) for cell in grids.fitted([source() for _ in range(15)])])
-    grid = grids.joined([resized(source(), grids.SQUARE_CELL) for _ in range(12)])
+        cells = grids.fit_cells([load() for _ in range(15)])
+        return grids.join_cells([_blur(cell, rng) for cell in cells])
+    grid = grids.join_cells([resize(load(), grids.SQUARE_CELL) for _ in range(12)])
     if recipe == Recipe.GRID_MIXED:
-        return (_blended, _blurred, _warped)[rng.integers(3)](grid, rng)
-    return _blurred(grid, rng) if recipe == Recipe.GRID_BLURRED else grid
+        sequence = (_blend, _blur, _warp)[rng.integers(3)]
+        return sequence(grid, rng)
+    return _blur(grid, rng) if recipe == Recipe.GRID_BLURRED else grid
 
 
-def _one_or_two(
-    augmenters: Sequence[Callable[[Subject, Generator], Subject]], chance: float, subject: Subject, rng: Generator
-) -> Subject:
-    """Selects one or two augmenters, and applies each with the given chance."""
+def _apply_one_or_two(
+    augmenters: Sequence[Callable[[Data, Generator], Data]], chance: float, data: Data, rng: Generator
+) -> Data:
+    """Choose one or two augmenters, and apply each with the given chance."""
     for index in sorted(rng.choice(len(augmenters), rng.integers(1, 3), replace=False)):
         if rng.random() < chance:
-            subject = augmenters[index](subject, rng)
-    return subject
+            data = augmenters[index](data, rng)
+    return data
 
 
-def _blended(example: Example, rng: Generator) -> Example:
-    return Example(_one_or_two(blending.AUGMENTERS, 0.90, example.pixels, rng), example.labels)
+def _blend(example: Example, rng: Generator) -> Example:
+    return Example(_apply_one_or_two(blending.AUGMENTERS, 0.90, example.pixels, rng), example.labels)
 
 
-def _blurred(example: Example, rng: Generator) -> Example:
-    return Example(_one_or_two(blurring.AUGMENTERS, 0.95, example.pixels, rng), example.labels)
+def _blur(example: Example, rng: Generator) -> Example:
+    return Example(_apply_one_or_two(blurring.AUGMENTERS, 0.95, example.pixels, rng), example.labels)
 
 
-def _warped(example: Example, rng: Generator) -> Example:
-    return _one_or_two(geometric.AUGMENTERS, 0.93, example, rng)
+def _warp(example: Example, rng: Generator) -> Example:
+    return _apply_one_or_two(geometric.AUGMENTERS, 0.93, example, rng)
 
 
-_SINGLE = {Recipe.BLENDING: _blended, Recipe.BLURRING: _blurred, Recipe.GEOMETRIC: _warped, Recipe.MDDPE: mddpe}
+_SINGLE_IMAGE_RECIPES = {Recipe.BLENDING: _blend, Recipe.BLURRING: _blur, Recipe.GEOMETRIC: _warp, Recipe.MDDPE: mddpe}

@@ -15,6 +15,8 @@ IGNORED = ""  # the name of a region in which nothing counts, either as found or
 
 
 class Label(NamedTuple):
+    """One object's box, and the name of its class."""
+
     x1: float
     y1: float
     x2: float
@@ -26,7 +28,13 @@ Labels = tuple[Label, ...]
 
 
 def corners(labels: Iterable[Label]) -> np.ndarray:
+    """Return the boxes as an array with rows of x1, y1, x2, y2."""
     return np.array([label[:4] for label in labels], np.float32).reshape(-1, 4)
+
+
+def scale_labels(labels: Labels, scale_x: float, scale_y: float) -> Labels:
+    """Multiply the coordinates of each box."""
+    return tuple(Label(x1 * scale_x, y1 * scale_y, x2 * scale_x, y2 * scale_y, name) for x1, y1, x2, y2, name in labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +42,8 @@ class Clip:
     """A video, a still, or a folder of numbered frames. A frame that `truth` lacks is unlabelled, not empty."""
 
     path: Path
-    truth: Mapping[int, Labels]
-    relative: bool = False  # whether `truth` is in shares of the frame, not pixels
+    truth: Mapping[int, Labels]  # by frame number
+    relative: bool = False  # whether `truth` is in fractions of the frame, not pixels
     size: tuple[int, int] | None = None  # as the labels state it
     group: str = ""  # such as the sensor, for reports
 
@@ -44,19 +52,26 @@ class Clip:
         return is_image(self.path)
 
     def frames(self) -> Iterator[tuple[Frame, Labels | None]]:
-        """Decodes as it goes. Labels are in pixels."""
-        for frame in _sequence(self.path) if self.path.is_dir() else read_frames(self.path):
-            labels, (width, height) = self.truth.get(frame.number), frame.image.size
+        """Decode and yield each frame, with its labels in pixels, or with None if it is unlabelled."""
+        for frame in _read_frame_folder(self.path) if self.path.is_dir() else read_frames(self.path):
+            labels = self.truth.get(frame.number)
+            width, height = frame.image.size
             if labels and self.size not in (None, frame.image.size):
                 raise InputError(f"{self.path} is {width}x{height}, but its labels are for a size of {self.size}")
             if labels and self.relative:
-                labels = tuple(Label(a * width, b * height, c * width, d * height, name) for a, b, c, d, name in labels)
+                labels = scale_labels(labels, width, height)
             yield frame, labels
 
 
-def _sequence(folder: Path) -> Iterator[Frame]:
+def class_names_in(clips: Iterable[Clip]) -> list[str]:
+    """Return the class names that the clips' labels use, in sorted order."""
+    return sorted({label.name for clip in clips for labels in clip.truth.values() for label in labels} - {IGNORED})
+
+
+def _read_frame_folder(folder: Path) -> Iterator[Frame]:
     started = Timestamp.now()
     images = [path for path in folder.iterdir() if is_image(path) and not path.name.startswith(".")]
-    for number, path in enumerate(sorted(images, key=lambda path: (len(path.name), path.name))):
+    images.sort(key=lambda path: (len(path.name), path.name))  # puts 9.jpg before 10.jpg
+    for number, path in enumerate(images):
         (frame,) = read_frames(path)
         yield replace(frame, number=number, captured=started.plus(number / UNSTAMPED_FPS))

@@ -1,4 +1,4 @@
-"""Write a training set for upstream, as COCO or YOLO."""
+"""Write a training set to train on elsewhere, as COCO or YOLO."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from drone_edge.calibration.data.clip import IGNORED, Labels
+from drone_edge.calibration.data.clip import IGNORED, Label, Labels
 from drone_edge.core.errors import InputError
 from drone_edge.core.options import SetFormat
 
@@ -33,36 +33,50 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing_set(
-    folder: Path, form: SetFormat, names: Sequence[str], description: str
+    folder: Path, set_format: SetFormat, class_names: Sequence[str], description: str
 ) -> Iterator[Callable[[str, Image.Image, Labels], None]]:
-    """Yields a function that takes a unique file stem, an image and its labels. `description` says who labelled it."""
-    numbers = {name: number for number, name in enumerate(names)}
+    """Yield a function that adds an image to a new set. It takes a unique file stem, the image and its labels.
+
+    The index file is written when the block ends. `description` says who labelled the set.
+    """
+    class_ids = {name: class_id for class_id, name in enumerate(class_names)}
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    for part in ("images", "labels") if form == SetFormat.YOLO else ("images",):
+    for part in ("images", "labels") if set_format == SetFormat.YOLO else ("images",):
         (folder / part).mkdir(parents=True)
 
     def add(stem: str, image: Image.Image, labels: Labels) -> None:
         image.save(folder / f"images/{stem}.jpg", quality=JPEG_QUALITY, subsampling=0)
-        boxes = [(x1, y1, x2 - x1, y2 - y1, numbers[name]) for x1, y1, x2, y2, name in labels if name != IGNORED]
-        width, height = image.size
-        if form == SetFormat.YOLO:
-            rows = ((n, (x + w / 2) / width, (y + h / 2) / height, w / width, h / height) for x, y, w, h, n in boxes)
-            (folder / f"labels/{stem}.txt").write_text(
-                "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*r) for r in rows)
-            )
+        objects = [label for label in labels if label.name != IGNORED]
+        if set_format == SetFormat.YOLO:
+            lines = [_yolo_line(label, class_ids[label.name], image.size) for label in objects]
+            (folder / f"labels/{stem}.txt").write_text("".join(lines))
             return
-        images.append({"id": len(images) + 1, "file_name": f"images/{stem}.jpg", "width": width, "height": height})
-        for *box, number in boxes:
-            bbox = [round(float(value), 2) for value in box]
-            place = {"id": len(annotations) + 1, "image_id": len(images), "category_id": number + 1}
-            annotations.append(place | {"bbox": bbox, "area": round(bbox[2] * bbox[3], 2), "iscrowd": 0})
+        image_id = len(images) + 1
+        images.append({"id": image_id, "file_name": f"images/{stem}.jpg", "width": image.width, "height": image.height})
+        for label in objects:
+            ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": class_ids[label.name] + 1}
+            annotations.append(ids | _coco_box(label))
 
     yield add
-    if form == SetFormat.YOLO:  # JSON is YAML too, and quotes any name safely
-        index = {"description": description, "train": "images", "val": "images", "names": list(names)}
+    if set_format == SetFormat.YOLO:  # JSON is YAML too, and quotes any name safely
+        index = {"description": description, "train": "images", "val": "images", "names": list(class_names)}
         (folder / "data.yaml").write_text(json.dumps(index, indent=2) + "\n")
     else:
-        categories = [{"id": number + 1, "name": name} for name, number in numbers.items()]
-        about = {"info": {"description": description}, "categories": categories}
-        (folder / "labels.json").write_text(json.dumps(about | {"images": images, "annotations": annotations}))
+        categories = [{"id": class_id + 1, "name": name} for name, class_id in class_ids.items()]
+        header = {"info": {"description": description}, "categories": categories}
+        (folder / "labels.json").write_text(json.dumps(header | {"images": images, "annotations": annotations}))
+
+
+def _yolo_line(label: Label, class_id: int, image_size: tuple[int, int]) -> str:
+    image_width, image_height = image_size
+    width = label.x2 - label.x1
+    height = label.y2 - label.y1
+    x = (label.x1 + width / 2) / image_width
+    y = (label.y1 + height / 2) / image_height
+    return f"{class_id} {x:.6f} {y:.6f} {width / image_width:.6f} {height / image_height:.6f}\n"
+
+
+def _coco_box(label: Label) -> dict[str, Any]:
+    bbox = [round(float(value), 2) for value in (label.x1, label.y1, label.x2 - label.x1, label.y2 - label.y1)]
+    return {"bbox": bbox, "area": round(bbox[2] * bbox[3], 2), "iscrowd": 0}

@@ -1,6 +1,6 @@
-"""Near-duplicates show the same scene and the same objects in the same places.
+"""Find near-duplicate frames: those that show the same scene, with the same objects in the same places.
 
-An image hash would not do: a drone of a few pixels leaves it unchanged wherever it flies.
+An image hash would not work here, because a drone of a few pixels does not change it.
 """
 
 import math
@@ -12,33 +12,38 @@ from drone_edge.calibration.data.clip import Label, Labels
 from drone_edge.core.image import ImageBuffer
 from drone_edge.images import to_pil
 
-REMEMBERED = 1000  # distinct frames; raising it finds repeats that lie farther apart, more slowly
-CHANGED_LEVELS, CHANGED_SHARE = 12, 0.05  # a scene is new when this share of its cells differ by this much
-JITTER_PX = 4.0  # boxes wander and breathe this much on an object that keeps still
-SIZE_RATIO = 1.3
+MAX_REMEMBERED_FRAMES = 1000  # raising it finds duplicates that lie farther apart, but takes longer
+CHANGED_LEVELS = 12  # a thumbnail's pixel has changed if it differs by more than this
+CHANGED_FRACTION = 0.05  # a scene is new if this fraction of its thumbnail has changed
+JITTER_PX = 4.0  # how much the box of a still object moves, or changes its size
+MAX_SIZE_RATIO = 1.3
 
-Scene = np.ndarray
+Thumbnail = np.ndarray
 
 
-def scene_of(image: ImageBuffer) -> Scene:
-    """32x18 grey cells, each a mean, so that sensor noise cancels."""
+def make_thumbnail(image: ImageBuffer) -> Thumbnail:
+    """Shrink an image to 32x18 grey pixels. Each is a mean, so that sensor noise cancels."""
     return np.asarray(to_pil(image, size=(128, 72)).convert("L").reduce(4), np.int16)
 
 
-class Novelty:
-    def __init__(self) -> None:
-        self._known: deque[tuple[Scene, Labels]] = deque(maxlen=REMEMBERED)
+class DuplicateFilter:
+    """Compares each frame with the latest distinct frames."""
 
-    def admit(self, scene: Scene, objects: Labels) -> bool:
-        """Whether the frame is new. Only new frames are remembered, so slow drift adds up to a new one."""
-        if any(_same_objects(objects, others) and _same_scene(scene, other) for other, others in self._known):
-            return False
-        self._known.appendleft((scene, objects))
+    def __init__(self) -> None:
+        self._known: deque[tuple[Thumbnail, Labels]] = deque(maxlen=MAX_REMEMBERED_FRAMES)
+
+    def add_if_new(self, thumbnail: Thumbnail, objects: Labels) -> bool:
+        """Return whether the frame is new. Only new frames are remembered, so a slow drift adds up to a new one."""
+        for known_thumbnail, known_objects in self._known:
+            if _same_objects(objects, known_objects) and _same_scene(thumbnail, known_thumbnail):
+                return False
+        self._known.appendleft((thumbnail, objects))
         return True
 
 
-def _same_scene(first: Scene, second: Scene) -> bool:
-    return bool(np.count_nonzero(np.abs(first - second) > CHANGED_LEVELS) < CHANGED_SHARE * first.size)
+def _same_scene(first: Thumbnail, second: Thumbnail) -> bool:
+    changed = np.count_nonzero(np.abs(first - second) > CHANGED_LEVELS)
+    return bool(changed < CHANGED_FRACTION * first.size)
 
 
 def _same_objects(first: Labels, second: Labels) -> bool:
@@ -46,7 +51,9 @@ def _same_objects(first: Labels, second: Labels) -> bool:
 
 
 def _same_object(first: Label, second: Label) -> bool:
-    small, large = sorted(max(label.x2 - label.x1, label.y2 - label.y1) for label in (first, second))
-    shift = math.hypot(first.x1 + first.x2 - second.x1 - second.x2, first.y1 + first.y2 - second.y1 - second.y2) / 2
-    is_near = shift < max(small, JITTER_PX) and large < max(SIZE_RATIO * small, small + JITTER_PX)
-    return first.name == second.name and is_near
+    small_px, large_px = sorted(max(label.x2 - label.x1, label.y2 - label.y1) for label in (first, second))
+    shift_x = (first.x1 + first.x2 - second.x1 - second.x2) / 2
+    shift_y = (first.y1 + first.y2 - second.y1 - second.y2) / 2
+    is_near = math.hypot(shift_x, shift_y) < max(small_px, JITTER_PX)
+    is_same_size = large_px < max(MAX_SIZE_RATIO * small_px, small_px + JITTER_PX)
+    return first.name == second.name and is_near and is_same_size

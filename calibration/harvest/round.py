@@ -8,10 +8,10 @@ from pathlib import Path
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.data.writer import new_folder
-from drone_edge.calibration.harvest.judge import Kind
-from drone_edge.calibration.harvest.store import store
-from drone_edge.calibration.harvest.summary import SUMMARY_NAME, Summary, read_summary
-from drone_edge.calibration.harvest.survey import Survey
+from drone_edge.calibration.harvest.mining import FrameMiner
+from drone_edge.calibration.harvest.output import write_selected_frames
+from drone_edge.calibration.harvest.pseudo_labels import FrameCategory
+from drone_edge.calibration.harvest.summary import SUMMARY_NAME, HarvestSummary, read_summary
 from drone_edge.calibration.progress import progress
 from drone_edge.config.settings import Settings
 from drone_edge.core.errors import InputError
@@ -23,19 +23,22 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Request:
+class HarvestRequest:
+    """The arguments of `drone-edge harvest`."""
+
     footage: Sequence[Path]
     background: Sequence[Path]
     output: Path
-    form: SetFormat
+    set_format: SetFormat
     previous: Path | None
-    confident: float
+    confident_score: float
     max_frames: int
 
 
-def harvest_round(request: Request, settings: Settings) -> Summary:
-    if not 0 <= request.confident <= 1:
-        raise InputError(f"--confident is a score from 0 to 1, not {request.confident}")
+def harvest_round(request: HarvestRequest, settings: Settings) -> HarvestSummary:
+    """Harvest the footage into a new folder, and return the summary."""
+    if not 0 <= request.confident_score <= 1:
+        raise InputError(f"--confident is a score from 0 to 1, not {request.confident_score}")
     previous = read_summary(request.previous) if request.previous else None
     model = load_model(settings.model)
     pipeline = Pipeline(model, **settings.pipeline_options())
@@ -43,17 +46,17 @@ def harvest_round(request: Request, settings: Settings) -> Summary:
     clips = _find_clips(request)
     with new_folder(request.output) as folder:
         with pipeline:
-            survey = Survey(pipeline, request.confident, request.max_frames)
+            miner = FrameMiner(pipeline, request.confident_score, request.max_frames)
             for clip, is_drone_free in progress(clips.items(), "files searched"):
-                survey.add(clip, is_drone_free)
-        store(survey.shortlist, list(clips), folder, request.form, model)
+                miner.add_clip(clip, is_drone_free)
+        write_selected_frames(miner.selector, list(clips), folder, request.set_format, model)
         options = {
-            "confident": request.confident,
+            "confident": request.confident_score,
             "min-score": model.spec.min_score if settings.min_score is None else settings.min_score,
             "scan": settings.scan.value,
-            "alert-on": sorted(policy.labels[number] for number in policy.drone_classes),
+            "alert-on": sorted(policy.labels[class_id] for class_id in policy.drone_classes),
         }
-        summary = _summarise(survey, model, options, previous)
+        summary = _summarise(miner, model, options, previous)
         (folder / SUMMARY_NAME).write_text(summary.model_dump_json(indent=2) + "\n", "utf-8")
     if previous and (differences := summary.differences(previous)):
         log.warning("the rounds differ in %s, so the changes are not the model's alone", ", ".join(differences))
@@ -62,15 +65,13 @@ def harvest_round(request: Request, settings: Settings) -> Summary:
     return summary
 
 
-def _find_clips(request: Request) -> dict[Clip, bool]:
-    """Each file once, without any labels that it has, and whether it is declared drone-free."""
+def _find_clips(request: HarvestRequest) -> dict[Clip, bool]:
+    """Return each file once, without its labels, and whether it is declared drone-free."""
     if not request.footage and not request.background:
         raise InputError("name site video, or drone-free footage with --background")
-    site, drone_free = (
-        {clip.path.resolve(): Clip(clip.path, {}) for path in paths for clip in read_set(path)}
-        for paths in (request.footage, request.background)
-    )
-    undeclared = [clip for place, clip in site.items() if place not in drone_free]
+    site = _unlabelled_clips(request.footage)
+    drone_free = _unlabelled_clips(request.background)
+    undeclared = [clip for path, clip in site.items() if path not in drone_free]
     videos = [clip for clip in undeclared if not clip.is_still]
     if undeclared and not videos:
         raise InputError("the site footage holds only stills, which no track can confirm; give video")
@@ -79,17 +80,21 @@ def _find_clips(request: Request) -> dict[Clip, bool]:
     return dict.fromkeys(videos, False) | dict.fromkeys(drone_free.values(), True)
 
 
-def _summarise(survey: Survey, model: Model, options: dict, previous: Summary | None) -> Summary:
-    written = {kind.value: len(survey.shortlist.best_first(kind)) for kind in Kind}
-    distinct = survey.shortlist.distinct.total()
-    return Summary(
+def _unlabelled_clips(paths: Sequence[Path]) -> dict[Path, Clip]:
+    return {clip.path.resolve(): Clip(clip.path, {}) for path in paths for clip in read_set(path)}
+
+
+def _summarise(miner: FrameMiner, model: Model, options: dict, previous: HarvestSummary | None) -> HarvestSummary:
+    written = {category.value: len(miner.selector.selected(category)) for category in FrameCategory}
+    distinct = miner.selector.distinct_counts.total()
+    return HarvestSummary(
         round=previous.round + 1 if previous else 1,
         model=model.digest,
         options=options,
-        figures=survey.figures,
+        figures=miner.metrics,
         previous=previous.figures if previous else None,
-        duplicates=survey.offered - distinct,
+        duplicates=miner.candidate_count - distinct,
         over_cap=distinct - sum(written.values()),
         written=written,
-        sources=survey.sources,
+        sources=miner.sources,
     )

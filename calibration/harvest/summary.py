@@ -1,4 +1,4 @@
-"""A round's figures: stored with its set, and printed beside those of the round before."""
+"""The summary of a round. It is stored with the set, and printed beside that of the previous round."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,14 +13,19 @@ SUMMARY_NAME = "summary.json"
 MAX_SUMMARY_BYTES = 200_000_000
 
 
-class Source(BaseModel):
+class SourceFile(BaseModel):
+    """One video or still that a round read."""
+
     name: str
     frames: int
     drone_free: bool
 
 
-class Figures(BaseModel):
-    """Counted before duplicates are dropped and the cap applies, so that rounds compare."""
+class HarvestMetrics(BaseModel):
+    """What the model found in a round.
+
+    Frames are counted before duplicates are dropped and the cap applies, so that rounds can be compared.
+    """
 
     site_frames: int = 0
     usable: int = 0
@@ -42,49 +47,56 @@ _TITLES = {
 }
 
 
-class Summary(BaseModel):
+class HarvestSummary(BaseModel):
+    """The contents of `summary.json`."""
+
     format_version: Literal[1] = 1
     labelling: Literal["model-labelled"] = "model-labelled"
     round: int
     model: str
-    options: dict[str, float | str | list[str]]  # those that move the figures
-    figures: Figures
-    previous: Figures | None
+    options: dict[str, float | str | list[str]]  # those that affect the figures
+    figures: HarvestMetrics
+    previous: HarvestMetrics | None
     duplicates: int
     over_cap: int
     written: dict[str, int]
-    sources: list[Source]
+    sources: list[SourceFile]
 
-    def differences(self, other: "Summary") -> list[str]:
-        """What changed besides the model."""
+    def differences(self, other: "HarvestSummary") -> list[str]:
+        """Return what differs from another round, besides the model."""
         options = [f"--{name}" for name, value in self.options.items() if other.options.get(name) != value]
         is_same_footage = sorted(map(repr, self.sources)) == sorted(map(repr, other.sources))
         return options if is_same_footage else ["footage", *options]
 
     def lines(self) -> Iterator[str]:
-        before = [f"round {self.round - 1}", "change"] if self.previous else []
-        yield _row("", [f"round {self.round}", *before])
+        """Yield the summary as lines of text for a terminal."""
+        comparison_titles = [f"round {self.round - 1}", "change"] if self.previous else []
+        yield _row("", [f"round {self.round}", *comparison_titles])
         for name, title in _TITLES.items():
-            now, digits = getattr(self.figures, name), ".3f" if name == "confidence" else "d"
-            cells = [_cell(now, digits)]
+            value = getattr(self.figures, name)
+            number_format = ".3f" if name == "confidence" else "d"
+            cells = [_cell(value, number_format)]
             if self.previous:
-                then = getattr(self.previous, name)
-                cells += [_cell(then, digits), _cell(None if None in (now, then) else now - then, f"+{digits}")]
+                previous = getattr(self.previous, name)
+                change = None if None in (value, previous) else value - previous
+                cells += [_cell(previous, number_format), _cell(change, f"+{number_format}")]
             yield _row(title, cells)
         yield f"left out: near-duplicates {self.duplicates}, over the cap {self.over_cap}"
-        yield f"written, {self.labelling}: " + ", ".join(f"{kind} {count}" for kind, count in self.written.items())
+        written = ", ".join(f"{category} {count}" for category, count in self.written.items())
+        yield f"written, {self.labelling}: {written}"
 
 
-def read_summary(folder: Path) -> Summary:
+def read_summary(folder: Path) -> HarvestSummary:
+    """Read a round's summary, from its folder or from the file itself."""
     path = folder if folder.is_file() else folder / SUMMARY_NAME
     try:
-        return Summary.model_validate_json(read_text(path, MAX_SUMMARY_BYTES))
+        return HarvestSummary.model_validate_json(read_text(path, MAX_SUMMARY_BYTES))
     except ValidationError as error:
         raise InputError(f"{path} is not a harvest summary that this release reads: {describe(error)}") from None
 
 
-def _cell(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
+def _cell(value: float | None, number_format: str) -> str:
+    return "-" if value is None else format(value, number_format)
 
 
 def _row(title: str, cells: list[str]) -> str:

@@ -1,10 +1,9 @@
-"""Make an INT8 or FP16 model that passes the check, or refuse."""
+"""Make an INT8 or FP16 model that passes the accuracy check, or refuse."""
 
-import functools
 import logging
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,12 @@ import numpy as np
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.progress import progress
 from drone_edge.calibration.quantise import sensitivity
-from drone_edge.calibration.quantise.check import Check
-from drone_edge.calibration.quantise.equalise import equalised
-from drone_edge.calibration.quantise.gather import Frames
-from drone_edge.calibration.quantise.qdq import Layers
-from drone_edge.calibration.quantise.ranges import Ranges
-from drone_edge.calibration.scoring.matching import Classes
+from drone_edge.calibration.quantise.accuracy_check import AccuracyCheck
+from drone_edge.calibration.quantise.calibration_frames import CalibrationFrames
+from drone_edge.calibration.quantise.cross_layer_equalisation import equalise_across_layers
+from drone_edge.calibration.quantise.observers import RangeCollector
+from drone_edge.calibration.quantise.qdq import QdqQuantiser
+from drone_edge.calibration.scoring.matching import ClassMap
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.options import Device, Method, Reduced, Scan
 from drone_edge.inference.detector import Detector
@@ -30,11 +29,16 @@ from drone_edge.verification.policy import Policy
 log = logging.getLogger(__name__)
 
 MIN_TARGET_FRAMES = 20
-FLOAT_SHARES = (0.05, 0.2, 0.35, 0.5)  # of the work; beyond half, FP16 serves as well
+# How much of the work each further try leaves in floating point. Beyond half, FP16 serves as well.
+FLOAT_FRACTIONS = (0.05, 0.2, 0.35, 0.5)
+
+Attempt = tuple[Model, dict[str, Any]]  # a model to check, and the entries that it adds to the report
 
 
 @dataclass(frozen=True)
-class Job:
+class CalibrationJob:
+    """The arguments of `drone-edge calibrate`."""
+
     model: Model
     precision: Reduced
     data: Sequence[Clip]
@@ -49,84 +53,105 @@ class Job:
     alert_on: Sequence[str] = ()
 
 
-def calibrate(job: Job, scratch: Path) -> Model:
-    """The frames are kept in a temporary folder under `scratch`. The report goes into the model."""
+def calibrate(job: CalibrationJob, scratch: Path) -> Model:
+    """Return the model in INT8 or FP16, with its report. Raise `DroneEdgeError` if it fails the accuracy check.
+
+    The frames are kept in a temporary folder under `scratch`.
+    """
     if job.model.spec.precision != "fp32":
         raise InputError(f"the model is already {job.model.spec.precision}; start from the FP32 one")
-    detector = functools.partial(Detector, scan=job.scan, device=Device.CPU)
-    source, classes = detector(job.model), Classes(Policy.for_model(job.model.spec, job.alert_on))
-    classes.check(job.check or ())
+    is_int8 = job.precision == Reduced.INT8
+    fp32 = _detector(job, job.model)
+    class_map = ClassMap(Policy.for_model(job.model.spec, job.alert_on))
+    class_map.check_names(job.check or ())
     with tempfile.TemporaryDirectory(prefix=".partial.frames.", dir=scratch) as folder:
-        frames = _gather(job, source, Path(folder))
-        check = Check(source, frames.check, classes)
-        is_int8 = job.precision == Reduced.INT8
-        balanced = equalised(source, progress(frames.calibration(), "balancing channels")) if is_int8 else job.model
-        layers = Layers(balanced)
-        ranges = Ranges(detector(balanced), layers.inputs.values())
-        for sample in progress(frames.calibration(), "collecting ranges"):
-            ranges.add(sample)
-        ceiling = math.inf if is_int8 else float(np.finfo(np.float16).max)
-        if overflow := [name for name, spread in ranges.spreads.items() if spread.peak >= ceiling]:
-            raise DroneEdgeError(f"refused: the values of {overflow[0]} are too large for {job.precision.name}")
+        frames = _collect_frames(job, fp32, Path(folder))
+        check = AccuracyCheck(fp32, frames.check_samples, class_map)
+        prepared = job.model
+        if is_int8:
+            prepared = equalise_across_layers(fp32, progress(frames.calibration_samples(), "equalising channels"))
+        quantiser = QdqQuantiser(prepared)
+        collector = RangeCollector(_detector(job, prepared), quantiser.layer_inputs.values())
+        for sample in progress(frames.calibration_samples(), "collecting ranges"):
+            collector.add(sample)
+        _refuse_overflow(collector, job.precision)
 
-        candidates = _int8(job, layers, ranges, frames, detector) if is_int8 else _fp16(job.model)
-        for model, notes in candidates:
-            report = notes | check.report(detector(model))
-            report["calibration_frames"] = ranges.frames
+        attempts = _int8_attempts(job, quantiser, collector, frames) if is_int8 else _fp16_attempts(job.model)
+        for model, details in attempts:
+            report = details | check.run(_detector(job, model))
+            report["calibration_frames"] = collector.frame_count
             if not report["faults"]:
                 return Model.from_graph(model.graph(), model.spec.model_copy(update={"report": report}))
-            log.info("%s%s", _share_note(notes), "; ".join(report["faults"]))
+            log.info("%s", _describe_faults(report))
     advice = ". Use the model as it is: a Jetson builds it in FP16" if is_int8 else ""
-    raise DroneEdgeError(f"refused: {_share_note(report)}{'; '.join(report['faults'])}{advice}")
+    raise DroneEdgeError(f"refused: {_describe_faults(report)}{advice}")
 
 
-def _share_note(notes: dict[str, Any]) -> str:
-    return f"with {notes['int8_share']:.0%} of the work in INT8, " if "int8_share" in notes else ""
+def _detector(job: CalibrationJob, model: Model) -> Detector:
+    return Detector(model, scan=job.scan, device=Device.CPU)
 
 
-def _gather(job: Job, source: Detector, folder: Path) -> Frames:
-    frames = Frames(source, job.frames, job.check_frames, folder)
+def _describe_faults(report: dict[str, Any]) -> str:
+    prefix = f"with {report['int8_share']:.0%} of the work in INT8, " if "int8_share" in report else ""
+    return prefix + "; ".join(report["faults"])
+
+
+def _collect_frames(job: CalibrationJob, fp32: Detector, folder: Path) -> CalibrationFrames:
+    frames = CalibrationFrames(fp32, job.frames, job.check_frames, folder)
     if job.camera:
-        frames.watch(job.camera, job.camera_s)
-    # A site seldom has drones to hand, so the labelled set lends some if there is no other data.
-    frames.read(job.data or job.check or (), job.check)
-    if len(frames.targets) < MIN_TARGET_FRAMES:
-        found = f"{len(frames.targets)} calibration frames show a target, and {MIN_TARGET_FRAMES} are needed"
+        frames.add_camera(job.camera, job.camera_s)
+    # A site's camera seldom shows a drone, so the labelled set supplies some if there is no other data.
+    frames.add_clips(job.data or job.check or (), job.check)
+    if len(frames.target_samples) < MIN_TARGET_FRAMES:
+        found = f"{len(frames.target_samples)} calibration frames show a target, and {MIN_TARGET_FRAMES} are needed"
         raise DroneEdgeError(f"too few objects: {found}; give --data or --check footage with drones in it")
     if job.augment:
-        frames.augment()
+        frames.add_augmented()
     return frames
 
 
-def _fp16(model: Model) -> Iterator[tuple[Model, dict[str, Any]]]:
+def _refuse_overflow(collector: RangeCollector, precision: Reduced) -> None:
+    max_value = math.inf if precision == Reduced.INT8 else float(np.finfo(np.float16).max)
+    for name, observer in collector.observers.items():
+        if observer.peak >= max_value:
+            raise DroneEdgeError(f"refused: the values of {name} are too large for {precision.name}")
+
+
+def _fp16_attempts(model: Model) -> Iterator[Attempt]:
     graph = model.graph()
     to_fp16(graph)
     yield Model.from_graph(graph, model.spec.model_copy(update={"precision": "fp16"})), {}
 
 
-def _int8(
-    job: Job, layers: Layers, ranges: Ranges, frames: Frames, detector: Callable[[Model], Detector]
-) -> Iterator[tuple[Model, dict[str, Any]]]:
-    """Wholly in INT8 first, then with more and more of the sensitive layers left out."""
-    limits = {name: spread.limit(job.method) for name, spread in progress(ranges.spreads.items(), "choosing scales")}
+def _int8_attempts(
+    job: CalibrationJob, quantiser: QdqQuantiser, collector: RangeCollector, frames: CalibrationFrames
+) -> Iterator[Attempt]:
+    """Yield the model wholly in INT8, and then with more and more of its sensitive layers in floating point."""
+    observers = progress(collector.observers.items(), "choosing scales")
+    amaxes = {name: observer.amax(job.method) for name, observer in observers}
+    work_fractions = quantiser.work_fractions
 
-    def without(floating: list[str]) -> tuple[Model, dict[str, Any]]:
-        share = round(1 - sum(layers.shares[layer] for layer in floating), 4)
-        notes = {"method": job.method.value, "int8_share": share, "float_layers": floating}
-        return layers.quantised(limits, [layer for layer in layers.shares if layer not in floating]), notes
+    def attempt(float_layers: list[str]) -> Attempt:
+        int8_layers = [layer for layer in work_fractions if layer not in float_layers]
+        int8_fraction = round(1 - sum(work_fractions[layer] for layer in float_layers), 4)
+        details = {"method": job.method.value, "int8_share": int8_fraction, "float_layers": float_layers}
+        return quantiser.quantise(amaxes, int8_layers), details
 
-    yield without([])
-    samples = frames.targets[:: max(1, len(frames.targets) // sensitivity.SAMPLES)][: sensitivity.SAMPLES]
-    order = sensitivity.by_harm(
-        detector(job.model), lambda layer: detector(layers.quantised(limits, [layer])), layers.shares, samples
-    )
+    def with_one_int8_layer(layer: str) -> Detector:
+        return _detector(job, quantiser.quantise(amaxes, [layer]))
+
+    yield attempt([])
+    step = max(1, len(frames.target_samples) // sensitivity.SAMPLE_COUNT)
+    samples = frames.target_samples[::step][: sensitivity.SAMPLE_COUNT]
+    fp32 = _detector(job, job.model)
+    ranked = sensitivity.rank_layers_by_sensitivity(fp32, with_one_int8_layer, work_fractions, samples)
     tried: list[list[str]] = [[]]
-    for budget in FLOAT_SHARES:
-        floating = []
-        for layer in order:
-            if layers.shares[layer] <= budget:
-                floating.append(layer)
-                budget -= layers.shares[layer]
-        if floating not in tried:
-            tried.append(floating)
-            yield without(floating)
+    for budget in FLOAT_FRACTIONS:
+        float_layers = []
+        for layer in ranked:
+            if work_fractions[layer] <= budget:
+                float_layers.append(layer)
+                budget -= work_fractions[layer]
+        if float_layers not in tried:
+            tried.append(float_layers)
+            yield attempt(float_layers)

@@ -15,84 +15,105 @@ from drone_edge.inference.cpu.backend import open_session
 from drone_edge.model.file import Model
 from drone_edge.model.graph import define_feature_diff, prune, refill
 
-_LAYERS = ("Conv", "ConvTranspose")
-_SMALLEST_LIMIT = 127 * 2.0**-14  # gives a scale that FP16 still holds as a normal number
-_TAP = "/int8"
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+_MIN_AMAX = 127 * 2.0**-14  # gives a scale that FP16 still holds as a normal number
+_COPY_SUFFIX = "/int8"
 
 
-class Layers:
-    """A model's convolutions, each known by its output's name."""
+class QdqQuantiser:
+    """Quantises chosen layers of a model. A layer is a convolution, and is known by the name of its output."""
 
     def __init__(self, model: Model) -> None:
-        self._model, graph = model, model.graph().graph
-        weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-        softened = {node.output[0] for node in graph.node if node.op_type == "Softmax"}
-        softened |= {n.output[0] for n in graph.node if n.op_type == "Transpose" and n.input[0] in softened}
+        self._model = model
+        graph = model.graph().graph
+        weight_counts = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
         # A convolution straight after a softmax decodes YOLO's boxes, and decoding stays in floating point.
-        nodes = [n for n in graph.node if n.op_type in _LAYERS and n.input[1] in weights and n.input[0] not in softened]
-        if not nodes:
+        softmax_outputs = _softmax_outputs(graph)
+        layers = [
+            node
+            for node in graph.node
+            if node.op_type in _CONVOLUTIONS and node.input[1] in weight_counts and node.input[0] not in softmax_outputs
+        ]
+        if not layers:
             raise InputError("the model has no convolution with stored weights to quantise")
-        self.inputs = {node.output[0]: node.input[0] for node in nodes}
-        cells = self._cells({n.output[0] if n.op_type == "Conv" else n.input[0] for n in nodes})
-        work = {
-            n.output[0]: weights[n.input[1]] * cells[n.output[0] if n.op_type == "Conv" else n.input[0]] for n in nodes
-        }
-        self.shares = {layer: amount / sum(work.values()) for layer, amount in work.items()}
-        # Tensors that a Concat or a MaxPool relates share a scale, so that TensorRT need not requantise between them.
-        self._kin = [{*node.input, *node.output} for node in graph.node if node.op_type in ("Concat", "MaxPool")]
+        self.layer_inputs = {node.output[0]: node.input[0] for node in layers}
+        areas = self._feature_map_areas({_kernel_grid(node) for node in layers})
+        macs = {node.output[0]: weight_counts[node.input[1]] * areas[_kernel_grid(node)] for node in layers}
+        self.work_fractions = {layer: count / sum(macs.values()) for layer, count in macs.items()}
+        # The tensors around a Concat or a MaxPool get one scale, so that TensorRT need not requantise between them.
+        self._scale_groups = [
+            {*node.input, *node.output} for node in graph.node if node.op_type in ("Concat", "MaxPool")
+        ]
 
-    def _cells(self, tensors: set[str]) -> dict[str, int]:
-        model, spec = self._model.graph(), self._model.spec
+    def quantise(self, amaxes: Mapping[str, float], layers: Collection[str]) -> Model:
+        """Return the model with these layers in INT8. `amaxes` has the magnitude that maps to 127 for each input."""
+        model = self._model.graph()
+        tensors = {self.layer_inputs[layer] for layer in layers}
+        used_amaxes = {name: max(amaxes[name], _MIN_AMAX) for name in tensors}
+        for group in (*self._scale_groups, *reversed(self._scale_groups)):  # both ways, since groups overlap
+            members = group & tensors
+            used_amaxes |= dict.fromkeys(members, max((used_amaxes[name] for name in members), default=0))
+        _insert_copies(model.graph, layers, tensors)
+        model = _write_qdq(onnx.shape_inference.infer_shapes(model), layers, used_amaxes)
+        _remove_copies(model.graph)
+        define_feature_diff(model)
+        return Model.from_graph(model, self._model.spec.model_copy(update={"precision": "int8"}))
+
+    def _feature_map_areas(self, tensors: set[str]) -> dict[str, int]:
+        """Return each tensor's height times its width, for an input of about 256x256."""
+        model = self._model.graph()
+        spec = self._model.spec
         refill(model.graph.output, map(helper.make_empty_tensor_value_info, sorted(tensors)))
         feed = {name: np.zeros(shape, np.float32) for name, shape in spec.input_shapes(spec.padded((256, 256))).items()}
         arrays = open_session(model.SerializeToString()).run(None, feed)
         return {name: math.prod(array.shape[2:]) for name, array in zip(sorted(tensors), arrays, strict=True)}
 
-    def quantised(self, limits: Mapping[str, float], chosen: Collection[str]) -> Model:
-        """With the chosen layers in INT8. `limits` has each input tensor's largest magnitude."""
-        model = self._model.graph()
-        tapped = {self.inputs[layer] for layer in chosen}
-        shared = {name: max(limits[name], _SMALLEST_LIMIT) for name in tapped}
-        for kin in (*self._kin, *reversed(self._kin)):
-            shared |= dict.fromkeys(kin & tapped, max((shared[name] for name in kin & tapped), default=0))
-        self._tap(model.graph, chosen, tapped)
-        model = _write_qdq(onnx.shape_inference.infer_shapes(model), chosen, shared)
-        _untap(model.graph)
-        define_feature_diff(model)
-        return Model.from_graph(model, self._model.spec.model_copy(update={"precision": "int8"}))
 
-    @staticmethod
-    def _tap(graph: onnx.GraphProto, chosen: Collection[str], tapped: set[str]) -> None:
-        """The quantiser reroutes all of a tensor's readers, so those that are meant get a copy of their own.
-
-        They are the chosen layers, and the skip input of a residual Add, which TensorRT then fuses.
-        """
-        nodes = [helper.make_node("Identity", [t.name], [t.name + _TAP]) for t in graph.input if t.name in tapped]
-        for node in graph.node:
-            node.name = node.output[0]
-            for slot, name in enumerate(node.input):
-                if name in tapped and (node.op_type == "Add" or (slot == 0 and node.name in chosen)):
-                    node.input[slot] = name + _TAP
-            nodes += [
-                node,
-                *(helper.make_node("Identity", [name], [name + _TAP]) for name in node.output if name in tapped),
-            ]
-        refill(graph.node, nodes)
+def _softmax_outputs(graph: onnx.GraphProto) -> set[str]:
+    """Return the outputs of the Softmax nodes, and of the Transpose nodes that follow them."""
+    direct = {node.output[0] for node in graph.node if node.op_type == "Softmax"}
+    return direct | {node.output[0] for node in graph.node if node.op_type == "Transpose" and node.input[0] in direct}
 
 
-def _write_qdq(model: onnx.ModelProto, chosen: Collection[str], limits: Mapping[str, float]) -> onnx.ModelProto:
+def _kernel_grid(convolution: onnx.NodeProto) -> str:
+    """Return the tensor at each of whose positions the kernel is applied once."""
+    return convolution.output[0] if convolution.op_type == "Conv" else convolution.input[0]
+
+
+def _insert_copies(graph: onnx.GraphProto, layers: Collection[str], tensors: set[str]) -> None:
+    """Give the nodes that should read a tensor in INT8 a copy of it, made by an Identity node.
+
+    ONNX Runtime would otherwise reroute all of the tensor's consumers.
+    The copy goes to the chosen layers, and to the skip input of a residual Add, which TensorRT then fuses.
+    """
+
+    def copy_of(name: str) -> onnx.NodeProto:
+        return helper.make_node("Identity", [name], [name + _COPY_SUFFIX])
+
+    nodes = [copy_of(tensor.name) for tensor in graph.input if tensor.name in tensors]
+    for node in graph.node:
+        node.name = node.output[0]
+        for index, name in enumerate(node.input):
+            if name in tensors and (node.op_type == "Add" or (index == 0 and node.name in layers)):
+                node.input[index] = name + _COPY_SUFFIX
+        nodes.append(node)
+        nodes += [copy_of(name) for name in node.output if name in tensors]
+    refill(graph.node, nodes)
+
+
+def _write_qdq(model: onnx.ModelProto, layers: Collection[str], amaxes: Mapping[str, float]) -> onnx.ModelProto:
     ranges = {
-        name + _TAP: (np.array(-limit, np.float32), np.array(limit, np.float32)) for name, limit in limits.items()
+        name + _COPY_SUFFIX: (np.array(-amax, np.float32), np.array(amax, np.float32)) for name, amax in amaxes.items()
     }
     options = {
         "ActivationSymmetric": True,
         "WeightSymmetric": True,
         "QuantizeBias": False,
-        "OpTypesToExcludeOutputQuantization": list(_LAYERS),
-        "MinimumRealRange": 2 * _SMALLEST_LIMIT,
+        "OpTypesToExcludeOutputQuantization": list(_CONVOLUTIONS),
+        "MinimumRealRange": 2 * _MIN_AMAX,
     }
     opsets = list(model.opset_import)
-    logging.disable(logging.WARNING)  # it remarks on every node that it leaves alone
+    logging.disable(logging.WARNING)  # it warns of every node that it leaves alone
     try:
         quantiser = QDQQuantizer(
             model,
@@ -101,9 +122,9 @@ def _write_qdq(model: onnx.ModelProto, chosen: Collection[str], limits: Mapping[
             weight_qType=QuantType.QInt8,
             activation_qType=QuantType.QInt8,
             tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
-            nodes_to_quantize=list(chosen),
+            nodes_to_quantize=list(layers),
             nodes_to_exclude=[],
-            op_types_to_quantize=list(_LAYERS),
+            op_types_to_quantize=list(_CONVOLUTIONS),
             extra_options=options,
         )
         quantiser.quantize_model()
@@ -114,8 +135,8 @@ def _write_qdq(model: onnx.ModelProto, chosen: Collection[str], limits: Mapping[
     return quantiser.model.model
 
 
-def _untap(graph: onnx.GraphProto) -> None:
+def _remove_copies(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         if node.op_type == "QuantizeLinear":
-            node.input[0] = node.input[0].removesuffix(_TAP)
+            node.input[0] = node.input[0].removesuffix(_COPY_SUFFIX)
     prune(graph)

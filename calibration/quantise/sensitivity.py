@@ -1,4 +1,4 @@
-"""Find the layers that INT8 harms most."""
+"""Sensitivity analysis: find the layers that INT8 harms most."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -9,26 +9,33 @@ from drone_edge.calibration.samples import Sample
 from drone_edge.inference.backend import Heads
 from drone_edge.inference.detector import Detector
 
-SAMPLES = 8
-_LEAST_SHARE = 0.002  # of the work; it keeps the tiniest layers from all ranking first
+SAMPLE_COUNT = 8
+_WORK_OFFSET = 0.002  # added to each layer's fraction of the work, so that the tiniest layers do not all rank first
 
 
-def by_harm(
-    source: Detector, alone: Callable[[str], Detector], shares: Mapping[str, float], samples: Sequence[Sample]
+def rank_layers_by_sensitivity(
+    fp32: Detector,
+    with_one_int8_layer: Callable[[str], Detector],
+    work_fractions: Mapping[str, float],
+    samples: Sequence[Sample],
 ) -> list[str]:
-    """Layers in the order in which to leave them in floating point: most harm for their work first.
+    """Return the layers, with those first that cause the most error for their fraction of the work.
 
-    `alone` gives a detector with only that layer in INT8. Harm is the change in scores near the threshold or over it.
+    A layer's error is the change in the scores when only that layer is in INT8.
+    Scores far below the threshold do not count.
     """
-    floor = source.min_score / 4
+    min_score = fp32.min_score / 4
 
     def scores(detector: Detector) -> np.ndarray:
         heads: list[Heads] = []
         for sample in samples:
             sample.detect(detector, heads)
         raw = np.concatenate([scores.ravel() for _, scores in heads])
-        return np.maximum(source.model.spec.head.probabilities(raw), floor)
+        return np.maximum(fp32.model.spec.head.probabilities(raw), min_score)
 
-    exact = scores(source)
-    harm = {layer: np.square(scores(alone(layer)) - exact).sum() for layer in progress(shares, "trying each layer")}
-    return sorted(shares, key=lambda layer: -harm[layer] / (shares[layer] + _LEAST_SHARE))
+    fp32_scores = scores(fp32)
+    errors = {
+        layer: np.square(scores(with_one_int8_layer(layer)) - fp32_scores).sum()
+        for layer in progress(work_fractions, "trying each layer")
+    }
+    return sorted(work_fractions, key=lambda layer: -errors[layer] / (work_fractions[layer] + _WORK_OFFSET))

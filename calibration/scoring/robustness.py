@@ -1,4 +1,4 @@
-"""How well drones are found under each augmentation."""
+"""Measure how well drones are found under each augmentation."""
 
 import tempfile
 from collections.abc import Sequence
@@ -7,28 +7,32 @@ from typing import Any
 
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.progress import progress
-from drone_edge.calibration.samples import Reservoir, augmented_sample, spaced_samples
-from drone_edge.calibration.scoring.matching import By, Classes, Counts, match
+from drone_edge.calibration.samples import Reservoir, augment_sample, spaced_samples
+from drone_edge.calibration.scoring.matching import ClassMap, MatchCounts, MatchRule, match_detections
 from drone_edge.core.options import Recipe
 from drone_edge.inference.detector import Detector
 from drone_edge.verification.policy import Policy
 
-SAMPLES = 60
+SAMPLE_COUNT = 60
 
 
-def measure_robustness(detector: Detector, clips: Sequence[Clip], policy: Policy, by: By) -> dict[str, Any]:
-    classes, table = Classes(policy), {}
+def measure_robustness(detector: Detector, clips: Sequence[Clip], policy: Policy, rule: MatchRule) -> dict[str, Any]:
+    """Return the drone precision, recall and F1 without augmentation, and under each recipe."""
+    class_map = ClassMap(policy)
+    by_recipe = {}
     with tempfile.TemporaryDirectory() as scratch:
-        samples = Reservoir(SAMPLES, Path(scratch))
+        samples = Reservoir(SAMPLE_COUNT, Path(scratch))
         for clip in progress(clips, "drawing frames to augment"):
             for _, sample in spaced_samples(clip.frames(), detector.model.spec, labelled=True):
                 samples.offer(sample)
         for recipe in (None, *Recipe):
-            counts, name = Counts(), recipe.value if recipe else "none"
-            for number in progress(range(len(samples)), f"under {name}"):
-                sample = augmented_sample(recipe, samples, number) if recipe else samples[number]
-                rows = classes.drones(sample.detect(detector))
-                scores, is_false = match(rows, classes.truth(sample.labels or ()).only(classes.drone), by)
+            name = recipe.value if recipe else "none"
+            counts = MatchCounts()
+            for index in progress(range(len(samples)), f"under {name}"):
+                sample = augment_sample(recipe, samples, index) if recipe else samples[index]
+                rows = class_map.drone_rows(sample.detect(detector))
+                drones = class_map.ground_truth(sample.labels or ()).of_class(class_map.drone_id)
+                scores, is_false = match_detections(rows, drones, rule)
                 counts.add(scores, rows[is_false, 4])
-            table[name] = counts.summary()
-    return table
+            by_recipe[name] = counts.summary()
+    return by_recipe

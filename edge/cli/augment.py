@@ -11,8 +11,8 @@ from drone_edge.core.options import Recipe, SetFormat
 def augment(
     data: Annotated[Path, Argument(help="Labelled images or videos.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
-    recipe: Annotated[list[Recipe] | None, Option(help="May be repeated, for equal shares. [default: all]")] = None,
-    form: Annotated[SetFormat, Option("--format", help="How the labels are written.")] = SetFormat.COCO,
+    recipe: Annotated[list[Recipe] | None, Option(help="May be repeated, for equal parts. [default: all]")] = None,
+    set_format: Annotated[SetFormat, Option("--format", help="How the labels are written.")] = SetFormat.COCO,
     seed: Annotated[int, Option(min=0, help="The same seed writes the same set.")] = 0,
     every: Annotated[float, Option(metavar="SECONDS", help="The least time between frames taken from a video.")] = 1.0,
 ) -> None:
@@ -21,5 +21,5 @@ def augment(
         raise InputError(f"--every is 0 or more seconds, not {every}")
     from drone_edge.calibration.augment.training_set import write_training_set
 
-    count = write_training_set(data, output, recipe or list(Recipe), form, seed, every)
+    count = write_training_set(data, output, recipe or list(Recipe), set_format, seed, every)
     shared.show(f"{output}: {count} original and {count} augmented images")

@@ -28,7 +28,7 @@ def calibrate(
 ) -> None:
     """Make an INT8 or FP16 model, unless it loses objects."""
     from drone_edge.calibration.data.reader import read_labelled_set, read_set
-    from drone_edge.calibration.quantise.calibrate import Job, calibrate
+    from drone_edge.calibration.quantise.calibrate import CalibrationJob, calibrate
     from drone_edge.model.file import STARTER, load_model
 
     if not data and not check:
@@ -36,29 +36,29 @@ def calibrate(
     model = STARTER if str(model) == "starter" else model
     shared.check_output(output, model)
     settings = given.load()
-    job = Job(
-        load_model(model),
-        precision,
-        [clip for path in data or () for clip in read_set(path)],
-        read_labelled_set(check) if check else None,
-        camera,
-        camera_seconds,
-        method,
-        frames,
-        check_frames,
-        augment,
-        settings.scan,
-        settings.alert_on,
+    job = CalibrationJob(
+        model=load_model(model),
+        precision=precision,
+        data=[clip for path in data or () for clip in read_set(path)],
+        check=read_labelled_set(check) if check else None,
+        camera=camera,
+        camera_s=camera_seconds,
+        method=method,
+        frames=frames,
+        check_frames=check_frames,
+        augment=augment,
+        scan=settings.scan,
+        alert_on=settings.alert_on,
     )
     reduced = calibrate(job, scratch=output.parent)
     reduced.save(output)
-    _show(output, precision, reduced.spec.report or {})
+    _show_report(output, precision, reduced.spec.report or {})
 
 
-def _show(output: Path, precision: Reduced, report: dict[str, Any]) -> None:
+def _show_report(output: Path, precision: Reduced, report: dict[str, Any]) -> None:
     rows = [[name, *map(str, row.values())] for name, row in report["recall"].items()]
     rows.append(["false detections", "", str(report["false_by_fp32"]), str(report["false"])])
     title = f"Against {report['against']}, on {report['frames']} frames"
     shared.show_table(title, ["Drones by size", "Objects", "Found by FP32", f"Found by {precision.name}"], rows)
-    share = f", with {report['int8_share']:.0%} of its convolution work in INT8" if "int8_share" in report else ""
-    shared.show(f"{output}: {precision.name}{share}")
+    int8_note = f", with {report['int8_share']:.0%} of its convolution work in INT8" if "int8_share" in report else ""
+    shared.show(f"{output}: {precision.name}{int8_note}")

@@ -17,16 +17,16 @@ def evaluate(
     fps: Annotated[float | None, Option(help="Drop frames down to this rate.")] = None,
     scale: Annotated[float, Option(help="Resize each frame by this factor.")] = 1.0,
     match: Annotated[
-        Literal["centre", "overlap"], Option(help="What makes a hit in the sweep and by size.")
+        Literal["centre", "overlap"], Option(help="What makes a hit in the threshold search and by size.")
     ] = "centre",
     robustness: Annotated[bool, Option("--robustness", help="Also score each augmentation.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report with pictures.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report with images.")] = None,
 ) -> None:
     """Measure a model's detections and alerts against labels."""
     from drone_edge.calibration.data.reader import read_labelled_set
     from drone_edge.calibration.scoring.evaluate import Evaluation
-    from drone_edge.calibration.scoring.report import html, tables
+    from drone_edge.calibration.scoring.report import make_tables, render_html
     from drone_edge.calibration.scoring.resample import Resampling
     from drone_edge.calibration.scoring.robustness import measure_robustness
     from drone_edge.files import replacing
@@ -50,9 +50,9 @@ def evaluate(
             figures["robustness"] = measure_robustness(detector, clips, pipeline.policy, match)
     if report:
         with replacing(report) as partial:
-            partial.write_text(html(figures, evaluation.misses, evaluation.false_alarms), "utf-8")
+            partial.write_text(render_html(figures, evaluation.misses, evaluation.false_alarms), "utf-8")
     if as_json:
         shared.show(json.dumps(figures))
     else:
-        for table in tables(figures):
+        for table in make_tables(figures):
             shared.show_table(*table)

@@ -16,7 +16,7 @@ def harvest(
     background: Annotated[
         list[Path] | None, Option(metavar="PATH", help="Footage that holds no drone. May be repeated.")
     ] = None,
-    form: Annotated[SetFormat, Option("--format", help="How the labels are written.")] = SetFormat.COCO,
+    set_format: Annotated[SetFormat, Option("--format", help="How the labels are written.")] = SetFormat.COCO,
     previous: Annotated[Path | None, Option(metavar="DIR", help="The round before, to compare with.")] = None,
     confident: Annotated[float, Option(metavar="SCORE", help="The score that a label needs, 0 to 1.")] = 0.5,
     max_frames: Annotated[
@@ -24,8 +24,8 @@ def harvest(
     ] = 1000,
 ) -> None:
     """Make a model-labelled training set from site video."""
-    from drone_edge.calibration.harvest.round import Request, harvest_round
+    from drone_edge.calibration.harvest.round import HarvestRequest, harvest_round
 
-    request = Request(footage or (), background or (), output, form, previous, confident, max_frames)
+    request = HarvestRequest(footage or (), background or (), output, set_format, previous, confident, max_frames)
     for line in harvest_round(request, given.load()).lines():
         shared.show(line)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from drone_edge.calibration.augment import blending, blurring, geometric, grids, recipes
-from drone_edge.calibration.augment.recipes import Example, augmented
+from drone_edge.calibration.augment.recipes import Example, apply_recipe
 from drone_edge.calibration.augment.training_set import write_training_set
 from drone_edge.calibration.data.clip import Label, corners
 from drone_edge.calibration.data.reader import read_set
@@ -51,9 +51,9 @@ def small_cells():
 @given(square=squares, seed=seeds)
 def test_a_painted_square_stays_in_its_box(recipe, square, seed):
     source = painted(*square)
-    result = augmented(recipe, lambda: source, seed)
+    result = apply_recipe(recipe, lambda: source, seed)
     # With one seed, noise and clouds are the same without the square, so the difference is the square alone.
-    empty = augmented(recipe, lambda: source._replace(pixels=np.zeros_like(source.pixels)), seed)
+    empty = apply_recipe(recipe, lambda: source._replace(pixels=np.zeros_like(source.pixels)), seed)
     assert result.labels == empty.labels
     change = np.abs(result.pixels.astype(int) - empty.pixels).max(axis=2)
     inside = covered(result, margin_px=2)
@@ -76,7 +76,7 @@ def test_a_warped_box_holds_the_whole_square_and_little_else(warp, square, seed)
             assert box == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=3.5)
 
 
-def test_a_box_that_leaves_the_picture_is_dropped():
+def test_a_box_that_leaves_the_image_is_dropped():
     assert geometric.shear_x(painted(0, 0, 4), np.random.default_rng(0)).labels == ()
 
 
@@ -84,17 +84,17 @@ def test_a_box_that_leaves_the_picture_is_dropped():
 def test_a_seed_repeats_and_the_source_is_untouched(recipe):
     source = painted()
     source.pixels.flags.writeable = False
-    first, again, *others = (augmented(recipe, lambda: source, seed).pixels for seed in (0, 0, 1, 2))
+    first, again, *others = (apply_recipe(recipe, lambda: source, seed).pixels for seed in (0, 0, 1, 2))
     assert first.dtype == np.uint8 and np.array_equal(first, again)
     assert recipe == Recipe.GRID_3X4 or any(not np.array_equal(first, other) for other in others)
 
 
 @pytest.mark.parametrize("recipe", Recipe)
 @pytest.mark.parametrize("size", [(1, 1), (2, 90), (90, 1)])
-def test_odd_pictures_and_labels_past_the_edge(recipe, size):
+def test_odd_images_and_labels_past_the_edge(recipe, size):
     source = painted(0, 0, 5, size=size)
     for seed in range(4):
-        covered(augmented(recipe, lambda: source, seed), margin_px=0)
+        covered(apply_recipe(recipe, lambda: source, seed), margin_px=0)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_sequences_have_the_papers_probabilities(recipe, module, count, chance, 
     monkeypatch.setattr(module, "AUGMENTERS", spies)
     for seed in range(runs):
         before = len(calls)
-        augmented(recipe, lambda: source, seed)
+        apply_recipe(recipe, lambda: source, seed)
         lengths[len(calls) - before] += 1
     assert set(lengths) == {0, 1, 2}
     assert lengths[0] / runs == pytest.approx(((1 - chance) + (1 - chance) ** 2) / 2, abs=0.008)
@@ -122,29 +122,29 @@ def test_sequences_have_the_papers_probabilities(recipe, module, count, chance, 
 
 def test_mddpe_crops_three_in_five_to_the_papers_sizes():
     source = painted(side=9)
-    results = (augmented(Recipe.MDDPE, lambda: source, seed) for seed in range(1500))
+    results = (apply_recipe(Recipe.MDDPE, lambda: source, seed) for seed in range(1500))
     boxes = [result.labels[0] for result in results if result.size == (512, 512)]
     assert len(boxes) / 1500 == pytest.approx(3 / 5, abs=0.04)
     assert {round((box.x2 - box.x1) / 512, 1) for box in boxes} == {0.1, 0.3, 0.5, 0.7, 0.9}
-    assert {augmented(Recipe.MDDPE, lambda: painted(name="bird"), seed).size for seed in range(10)} == {SIZE}
+    assert {apply_recipe(Recipe.MDDPE, lambda: painted(name="bird"), seed).size for seed in range(10)} == {SIZE}
 
 
 def test_grids_have_the_papers_shapes(monkeypatch, small_cells):
     monkeypatch.setattr(grids, "SQUARE_CELL", small_cells)
-    square = augmented(Recipe.GRID_3X4, painted, 0)
+    square = apply_recipe(Recipe.GRID_3X4, painted, 0)
     assert (square.size, len(square.labels)) == ((1056, 1408), 12)
     sources = iter([painted(size=size) for size in (SIZE, (192, 128), (64, 64)) * 5])
-    fitted = augmented(Recipe.GRID_3X5, sources.__next__, 0)
+    fitted = apply_recipe(Recipe.GRID_3X5, sources.__next__, 0)
     assert (fitted.size, len(fitted.labels)) == ((96 + 96 + 64, 5 * 64), 15)
     monkeypatch.setattr(grids, "MAX_GRID_SIDE_PX", 160)
-    assert augmented(Recipe.GRID_3X5, painted, 0).size == (144, 160)
+    assert apply_recipe(Recipe.GRID_3X5, painted, 0).size == (144, 160)
 
 
 def test_the_mixed_grid_takes_each_sequence_a_third_of_the_time(monkeypatch):
     chances, source = [], painted()
-    monkeypatch.setattr(recipes, "_one_or_two", lambda _, chance, subject, rng: chances.append(chance) or subject)
+    monkeypatch.setattr(recipes, "_apply_one_or_two", lambda _, chance, subject, rng: chances.append(chance) or subject)
     for seed in range(150):
-        augmented(Recipe.GRID_MIXED, lambda: source, seed)
+        apply_recipe(Recipe.GRID_MIXED, lambda: source, seed)
     assert Counter(chances) == pytest.approx({0.90: 50, 0.95: 50, 0.93: 50}, abs=15)
 
 

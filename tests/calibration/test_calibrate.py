@@ -11,10 +11,10 @@ from PIL import Image
 
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.quantise import calibrate as calibrate_module
-from drone_edge.calibration.quantise.equalise import equalised
-from drone_edge.calibration.quantise.gather import Frames
-from drone_edge.calibration.quantise.qdq import Layers
-from drone_edge.calibration.quantise.ranges import Ranges, Spread
+from drone_edge.calibration.quantise.calibration_frames import CalibrationFrames
+from drone_edge.calibration.quantise.cross_layer_equalisation import equalise_across_layers
+from drone_edge.calibration.quantise.observers import HistogramObserver, RangeCollector
+from drone_edge.calibration.quantise.qdq import QdqQuantiser
 from drone_edge.calibration.samples import Reservoir, Sample, spaced_samples
 from drone_edge.camera.recording import read_frames
 from drone_edge.core.errors import DroneEdgeError, InputError
@@ -58,7 +58,7 @@ def test_the_layer_that_loses_small_objects_is_left_in_floating_point(
 
 
 def test_harm_to_small_objects_alone_is_refused_by_size(command, spots_model, spots_set, out, monkeypatch):
-    monkeypatch.setattr(calibrate_module, "FLOAT_SHARES", (0.1,))  # less than the harmful layer's share
+    monkeypatch.setattr(calibrate_module, "FLOAT_FRACTIONS", (0.1,))  # too little for the harmful layer
     with pytest.raises(
         DroneEdgeError, match=r"refused: .*recall of objects under 16 px falls by 100.0 points\. Use the model as it is"
     ) as error:
@@ -78,7 +78,7 @@ def test_a_camera_adds_its_varied_frames(command, spots_model, spots_set, out):
     camera = "gst:videotestsrc is-live=true pattern={} ! video/x-raw,width=96,height=64"
     counts = []
     for pattern in ("black", "ball"):
-        options = "--camera", camera.format(pattern), "--camera-seconds", 1.2, "--check", spots_set
+        options = "--camera", camera.format(pattern), "--camera-seconds", 3, "--check", spots_set
         command("calibrate", spots_model(), *options, "-o", out)
         counts.append(load_model(out).spec.report["calibration_frames"])
     assert counts[0] == 61 < counts[1]
@@ -109,16 +109,18 @@ def test_trouble_is_named_and_leaves_no_file(
         with pytest.raises(error, match=message):
             command("calibrate", spots_model(), "--data", data, "-o", out)
     else:
-        monkeypatch.setattr(Ranges, "add", lambda *_: signal.raise_signal(signal.SIGINT))
+        monkeypatch.setattr(RangeCollector, "add", lambda *_: signal.raise_signal(signal.SIGINT))
         command("calibrate", spots_model(), "--data", data, "-o", out)
     assert not list(out.parent.iterdir())
 
 
 def test_no_frame_both_calibrates_and_checks(tmp_path):
     clips = read_set(square_video(tmp_path / "a.webm", seconds=4.5))
-    frames = Frames(Detector(bright_box_model(), device="cpu"), 100, 100, tmp_path)
-    frames.read(clips, None)
-    calibrating, checking = ({s.image.data.tobytes() for s in part} for part in (frames.calibration(), frames.check))
+    frames = CalibrationFrames(Detector(bright_box_model(), device="cpu"), 100, 100, tmp_path)
+    frames.add_clips(clips, None)
+    calibrating, checking = (
+        {s.image.data.tobytes() for s in part} for part in (frames.calibration_samples(), frames.check_samples)
+    )
     assert min(len(calibrating), len(checking)) >= 7
     assert not calibrating & checking
 
@@ -133,7 +135,7 @@ def test_calibration_and_the_live_path_make_the_same_tensor(tmp_path):
     Image.fromarray(SkyScene((1920, 1080)).render(5)).save(tmp_path / "a.jpg")
     (frame,), detector = read_frames(tmp_path / "a.jpg"), Detector(load_model(), device="cpu", scan="whole")
     ((_, sample),) = spaced_samples(read_set(tmp_path / "a.jpg")[0].frames(), detector.model.spec, labelled=False)
-    (feed,) = Ranges(detector, []).feeds(sample)
+    (feed,) = RangeCollector(detector, []).feeds(sample)
     detector.detect(frame, live := [])
     np.testing.assert_array_equal(feed["image"], detector._backend._image)
     np.testing.assert_array_equal(open_session(detector.model.data).run(["scores"], feed)[0][0], live[0][1])
@@ -154,7 +156,7 @@ def test_scores_joined_with_large_coordinates_survive():
         graph, spec.model_copy(update={"size": (2, 1), "normalisation": type(spec.normalisation)()})
     )
     image = np.array([0.3, 0.9] * 3, np.float32).reshape(1, 3, 1, 2)
-    session = open_session(Layers(model).quantised({"image": 1}, ["raw"]).data)
+    session = open_session(QdqQuantiser(model).quantise({"image": 1}, ["raw"]).data)
     np.testing.assert_allclose(session.run(["scores"], {"image": image})[0].ravel(), [0.3, 0.9], atol=0.005)
 
 
@@ -163,7 +165,7 @@ def test_equalising_changes_the_weights_but_not_the_scores():
         Detector(load_model(), device="cpu"),
         Sample(ImageBuffer.from_array(SkyScene((320, 192)).render(5)), None, ()),
     )
-    balanced, heads = equalised(source, [sample]), []
+    balanced, heads = equalise_across_layers(source, [sample]), []
     for detector in (source, Detector(balanced, device="cpu")):
         sample.detect(detector, heads)
     assert balanced.data != source.model.data
@@ -179,21 +181,21 @@ def test_the_starter_quantises_and_builds(tmp_path):
 
 @given(seed=st.integers(0, 2**32))
 def test_limits_do_not_depend_on_the_order_of_growth(seed):
-    rng, spread = np.random.default_rng(seed), Spread()
+    rng, observer = np.random.default_rng(seed), HistogramObserver()
     tensors = [rng.normal(0, 10.0 ** rng.uniform(-3, 3), 4000).astype(np.float32) for _ in range(5)]
     for tensor in tensors:
-        spread.add(tensor)
-    assert spread.limit(Method.MIN_MAX) == np.abs(tensors).max()
-    assert spread.limit(Method.PERCENTILE) == pytest.approx(np.abs(tensors).max(), rel=0.005)
+        observer.observe(tensor)
+    assert observer.amax(Method.MIN_MAX) == np.abs(tensors).max()
+    assert observer.amax(Method.PERCENTILE) == pytest.approx(np.abs(tensors).max(), rel=0.005)
 
 
 @pytest.mark.parametrize("method", [Method.PERCENTILE, Method.ENTROPY])
 def test_an_outlier_sets_only_the_min_max_range(method):
-    rng, spread = np.random.default_rng(0), Spread()
+    rng, observer = np.random.default_rng(0), HistogramObserver()
     for _ in range(40):
-        spread.add(rng.normal(size=8000).astype(np.float32))
-    spread.add(np.float32([15]))
-    assert 2.5 < spread.limit(method) < 8
+        observer.observe(rng.normal(size=8000).astype(np.float32))
+    observer.observe(np.float32([15]))
+    assert 2.5 < observer.amax(method) < 8
 
 
 def test_a_reservoir_draws_from_all_that_it_is_offered(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drone_edge.calibration.scoring.matching import Truth, match
+from drone_edge.calibration.scoring.matching import GroundTruth, match_detections
 from drone_edge.core.errors import InputError
 from drone_edge.core.options import Recipe
 from tests.support.media import square_video
@@ -76,7 +76,7 @@ def test_ap_size_classes_and_the_recommended_score(command, spots_model, spots_s
 
 
 def test_robustness_has_a_row_for_each_recipe(command, clips, monkeypatch):
-    monkeypatch.setattr("drone_edge.calibration.scoring.robustness.SAMPLES", 8)
+    monkeypatch.setattr("drone_edge.calibration.scoring.robustness.SAMPLE_COUNT", 8)
     table = json.loads(command("eval", *clips, "--robustness", "--json"))["robustness"]
     assert list(table) == ["none", *(recipe.value for recipe in Recipe)]
     assert (table["none"]["recall"], table["none"]["objects"]) == (1, 3)
@@ -90,9 +90,9 @@ def test_labels_of_other_classes_are_refused(command, clips, tmp_path):
 
 
 def test_nothing_counts_in_an_ignored_region():
-    truth = Truth(np.empty((0, 4)), np.empty(0, int), np.array([[0, 0, 50, 50]]))
+    truth = GroundTruth(np.empty((0, 4)), np.empty(0, int), np.array([[0, 0, 50, 50]]))
     rows = np.array([[10, 10, 20, 20, 0.9, 0], [60, 10, 70, 20, 0.9, 0]], np.float32)
-    assert match(rows, truth, "centre")[1].tolist() == [False, True]
+    assert match_detections(rows, truth, "centre")[1].tolist() == [False, True]
 
 
 @given(seed=st.integers(0, 2**32), by=st.sampled_from(["centre", "overlap"]))
@@ -100,5 +100,5 @@ def test_each_detection_finds_one_object_or_is_false(seed, by):
     rng = np.random.default_rng(seed)
     boxes = np.tile(rng.uniform(0, 30, (20, 2)), 2) + np.array([0, 0, 20, 20])
     rows = np.column_stack([boxes[:12], np.linspace(0.9, 0.1, 12), rng.integers(2, size=12)]).astype(np.float32)
-    scores, is_false = match(rows, Truth(boxes[12:], rng.integers(2, size=8), boxes[:0]), by)
+    scores, is_false = match_detections(rows, GroundTruth(boxes[12:], rng.integers(2, size=8), boxes[:0]), by)
     assert sorted(scores[scores > 0]) == sorted(rows[~is_false, 4])

@@ -10,10 +10,16 @@ from PIL import Image
 
 from drone_edge.calibration.data.clip import Label
 from drone_edge.calibration.data.reader import read_set
-from drone_edge.calibration.harvest.duplicates import Novelty, scene_of
-from drone_edge.calibration.harvest.judge import Doubt, Judge, Kind, Mark, Verdict
-from drone_edge.calibration.harvest.round import Request, harvest_round
-from drone_edge.calibration.harvest.shortlist import Shortlist
+from drone_edge.calibration.harvest.duplicates import DuplicateFilter, make_thumbnail
+from drone_edge.calibration.harvest.pseudo_labels import (
+    CandidateFrame,
+    CandidateLabel,
+    DoubtReason,
+    FrameCategory,
+    PseudoLabeller,
+)
+from drone_edge.calibration.harvest.round import HarvestRequest, harvest_round
+from drone_edge.calibration.harvest.selection import FrameSelector
 from drone_edge.calibration.harvest.summary import read_summary
 from drone_edge.camera.writer import writing_video
 from drone_edge.config.settings import load_settings
@@ -60,7 +66,7 @@ def site(tmp_path_factory):
 
 
 def harvest(site, output, **changes):
-    request = Request([site], [site / "quiet.webm"], output, SetFormat.COCO, None, 0.5, 1000)
+    request = HarvestRequest([site], [site / "quiet.webm"], output, SetFormat.COCO, None, 0.5, 1000)
     return harvest_round(replace(request, **changes), load_settings({"model": site / "model.onnx"}, None))
 
 
@@ -68,17 +74,17 @@ def labels_in(folder):
     return {clip.path.stem: labels for clip in read_set(folder) for _, labels in clip.frames()}
 
 
-def judged(frames, is_drone_free=False):
+def pseudo_labelled(frames, is_drone_free=False):
     """Each frame is a list of (left, score, class)."""
     rows = (np.array([(x, 40, x + 8, 48, *rest) for x, *rest in found], np.float32).reshape(-1, 6) for found in frames)
     pipeline = Pipeline(bright_box_model(labels=("drone", "bird")))
     results = (pipeline.update(frame_of(DARK, number), Detections(found)) for number, found in enumerate(rows))
-    return list(Judge(pipeline, 0.5, is_drone_free).verdicts(results))
+    return list(PseudoLabeller(pipeline, 0.5, is_drone_free).label_frames(results))
 
 
 @pytest.mark.parametrize("form", SetFormat)
 def test_a_round_reads_back_with_the_doubtful_frames_outside_it(site, tmp_path, form):
-    summary = harvest(site, tmp_path / "set", form=form)
+    summary = harvest(site, tmp_path / "set", set_format=form)
     labels = labels_in(tmp_path / "set")
     assert labels.pop("001-quiet-000000") == labels.pop("001-quiet-000010") == ()
     assert list(labels) == [f"000-flight-{n:06d}" for n in range(0, 20, 3)]  # one for each body length flown
@@ -103,13 +109,14 @@ def test_the_cap_keeps_the_false_alarm_before_the_quiet_frame(site, tmp_path):
 
 
 def test_the_cap_spreads_over_the_footage_and_keeps_the_worst_alarms():
-    shortlist, scene = Shortlist(20), scene_of(ImageBuffer.from_array(DARK))
+    selector, thumbnail = FrameSelector(20), make_thumbnail(ImageBuffer.from_array(DARK))
     for n in range(200):
-        mark = Mark((10 * n, 0, 10 * n + 8, 8), "drone", n * 7 % 200 / 200)
-        shortlist.offer(0, Verdict(n, (mark,), scene, False))
-        shortlist.offer(1, Verdict(n, (mark._replace(is_false=True),), scene, True))
-    assert {pick.verdict.number // 50 for pick in shortlist.best_first(Kind.USABLE)} == {0, 1, 2, 3}
-    assert [pick.alarm for pick in shortlist.best_first(Kind.FALSE_ALARM)] == [n / 200 for n in range(199, 179, -1)]
+        label = CandidateLabel((10 * n, 0, 10 * n + 8, 8), "drone", n * 7 % 200 / 200)
+        selector.offer(0, CandidateFrame(n, (label,), thumbnail, False))
+        selector.offer(1, CandidateFrame(n, (label._replace(is_false_alarm=True),), thumbnail, True))
+    assert {frame.candidate.number // 50 for frame in selector.selected(FrameCategory.USABLE)} == {0, 1, 2, 3}
+    scores = [frame.false_alarm_score for frame in selector.selected(FrameCategory.FALSE_ALARM)]
+    assert scores == [n / 200 for n in range(199, 179, -1)]
 
 
 STEADY = [[(50, 0.9, DRONE)]] * 6
@@ -120,45 +127,47 @@ STEADY = [[(50, 0.9, DRONE)]] * 6
     [
         (STEADY, None),
         ([*STEADY, [(50, 0.9, DRONE), (51, 0.3, DRONE)]], None),  # two boxes on one drone
-        ([*STEADY, [(50, 0.4, DRONE)]], Doubt.WEAK),
-        ([*STEADY, [(50, 0.9, DRONE), (250, 0.9, DRONE)]], Doubt.UNTRACKED),
-        ([*STEADY, [(50, 0.9, DRONE), (51, 0.4, BIRD)]], Doubt.DISPUTED),
-        (STEADY + [[(50, 0.9, BIRD)]] * 10, Doubt.DISPUTED),
-        ([[(50, 0.9, DRONE), (250, 0.9, DRONE)]] * 6 + STEADY, Doubt.MISSED),
+        ([*STEADY, [(50, 0.4, DRONE)]], DoubtReason.WEAK),
+        ([*STEADY, [(50, 0.9, DRONE), (250, 0.9, DRONE)]], DoubtReason.UNTRACKED),
+        ([*STEADY, [(50, 0.9, DRONE), (51, 0.4, BIRD)]], DoubtReason.DISPUTED),
+        (STEADY + [[(50, 0.9, BIRD)]] * 10, DoubtReason.DISPUTED),
+        ([[(50, 0.9, DRONE), (250, 0.9, DRONE)]] * 6 + STEADY, DoubtReason.MISSED),
         ([[(50, 0.9, DRONE), (250, 0.3, DRONE)]] * 6 + STEADY, None),  # clutter that went away
     ],
 )
 def test_one_doubt_sets_the_frame_aside(frames, doubt):
-    last = judged(frames)[-1]
-    assert (last.kind, last.lead.doubt) == (Kind.DOUBTFUL if doubt else Kind.USABLE, doubt)
+    last = pseudo_labelled(frames)[-1]
+    assert (last.category, last.main_object.doubt) == (FrameCategory.DOUBTFUL if doubt else FrameCategory.USABLE, doubt)
 
 
 def test_an_empty_frame_is_background_only_if_declared():
-    assert (judged([[]])[0].kind, judged([[]], is_drone_free=True)[0].kind) == (None, Kind.BACKGROUND)
-    assert judged([[(270 + 10 * n, 0.9, DRONE)] for n in range(5)] + [[]] * 2)[-1].kind is None  # it flew out of view
+    assert pseudo_labelled([[]])[0].category is None
+    assert pseudo_labelled([[]], is_drone_free=True)[0].category == FrameCategory.BACKGROUND
+    flies_out_of_view = [[(270 + 10 * n, 0.9, DRONE)] for n in range(5)] + [[]] * 2
+    assert pseudo_labelled(flies_out_of_view)[-1].category is None
 
 
 @pytest.mark.parametrize(
-    ("frames", "kind", "names"),
+    ("frames", "category", "names"),
     [
-        ([[(50, 0.9, BIRD)]] * 6, Kind.BACKGROUND, ["bird"]),
-        ([[(50, 0.3, BIRD)]] * 6, Kind.DOUBTFUL, ["bird"]),
-        (STEADY, Kind.FALSE_ALARM, []),
-        ([[(50, 0.9, BIRD)]] * 6 + STEADY, Kind.FALSE_ALARM, ["bird"]),
-        ([[(50, 0.9, DRONE), (150, 0.9, BIRD), (250, 0.3, BIRD)]] * 6, Kind.FALSE_ALARM, ["bird"]),
+        ([[(50, 0.9, BIRD)]] * 6, FrameCategory.BACKGROUND, ["bird"]),
+        ([[(50, 0.3, BIRD)]] * 6, FrameCategory.DOUBTFUL, ["bird"]),
+        (STEADY, FrameCategory.FALSE_ALARM, []),
+        ([[(50, 0.9, BIRD)]] * 6 + STEADY, FrameCategory.FALSE_ALARM, ["bird"]),
+        ([[(50, 0.9, DRONE), (150, 0.9, BIRD), (250, 0.3, BIRD)]] * 6, FrameCategory.FALSE_ALARM, ["bird"]),
     ],
 )
-def test_birds_in_drone_free_footage_keep_their_labels(frames, kind, names):
-    last = judged(frames, is_drone_free=True)[-1]
-    assert (last.kind, [label.name for label in last.labels]) == (kind, names)
+def test_birds_in_drone_free_footage_keep_their_labels(frames, category, names):
+    last = pseudo_labelled(frames, is_drone_free=True)[-1]
+    assert (last.category, [label.name for label in last.labels]) == (category, names)
 
 
 def test_duplicates_go_by_where_the_drone_is_and_by_the_scene():
-    novelty, noise = Novelty(), np.random.default_rng(0)
+    duplicates, noise = DuplicateFilter(), np.random.default_rng(0)
 
     def is_new(x, sky=150):
-        scene = scene_of(ImageBuffer.from_array(noise.normal(sky, 8, (180, 320, 3)).astype(np.uint8)))
-        return novelty.admit(scene, (Label(x, 50, x + 4, 53, "drone"),))
+        thumbnail = make_thumbnail(ImageBuffer.from_array(noise.normal(sky, 8, (180, 320, 3)).astype(np.uint8)))
+        return duplicates.add_if_new(thumbnail, (Label(x, 50, x + 4, 53, "drone"),))
 
     assert sum(is_new(100 + noise.uniform(-1.5, 1.5)) for _ in range(30)) == 1
     assert [is_new(200), is_new(100), is_new(100, sky=90)] == [True, False, True]
@@ -184,7 +193,7 @@ def test_bad_input_leaves_nothing(site, tmp_path):
         "only stills": {"footage": [tmp_path / "still.png"]},
         "cannot read .*broken.mp4": {"background": [tmp_path / "broken.mp4"]},
         "not a harvest summary.*format_version": {"previous": tmp_path},
-        "from 0 to 1": {"confident": float("nan")},
+        "from 0 to 1": {"confident_score": float("nan")},
     }.items():
         with pytest.raises(InputError, match=message):
             harvest(site, tmp_path / "set", **changes)

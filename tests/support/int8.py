@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from drone_edge.calibration.quantise.qdq import Layers
-from drone_edge.calibration.quantise.ranges import Ranges
+from drone_edge.calibration.quantise.observers import RangeCollector
+from drone_edge.calibration.quantise.qdq import QdqQuantiser
 from drone_edge.calibration.samples import Sample
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.detector import Detector
@@ -37,15 +37,14 @@ def assert_follows_tensorrt_rules(model):
 
 
 def quantised_on(model, pixels):
-    """Wholly in INT8, with scores that still follow FP32's."""
-    source, layers, sample = (
-        Detector(model, device="cpu", scan="whole"),
-        Layers(model),
-        Sample(ImageBuffer.from_array(pixels), None, ()),
-    )
-    ranges = Ranges(source, layers.inputs.values())
-    ranges.add(sample)
-    reduced = layers.quantised({name: spread.peak for name, spread in ranges.spreads.items()}, list(layers.shares))
+    """Return the model wholly in INT8, and assert that its scores still follow FP32's."""
+    source = Detector(model, device="cpu", scan="whole")
+    quantiser = QdqQuantiser(model)
+    sample = Sample(ImageBuffer.from_array(pixels), None, ())
+    collector = RangeCollector(source, quantiser.layer_inputs.values())
+    collector.add(sample)
+    amaxes = {name: observer.peak for name, observer in collector.observers.items()}
+    reduced = quantiser.quantise(amaxes, list(quantiser.work_fractions))
     assert_follows_tensorrt_rules(reduced)
     heads = []
     for detector in (source, Detector(reduced, device="cpu", scan="whole")):
