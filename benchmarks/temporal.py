@@ -17,17 +17,23 @@ SIZE = (1344, 768)  # a 1080p frame scaled to 800x1333, and padded
 ROUNDS = 5
 
 
-class TwoFrames(torch.nn.Module):
+class TwoFrameNetwork(torch.nn.Module):
+    """Runs both frames through the backbone. Its state is the earlier image itself."""
+
     def __init__(self, network: RetinaNet) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, image: torch.Tensor, earlier_image: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Return box deltas, logits, and the image as the next state."""
         return *self.network.pair(image, earlier_image), image.clone()
 
 
-def spec_with(shapes: list[tuple[int, int]]) -> ModelSpec:
-    states = (State(input=f"in{n}", output=f"out{n}", channels=c, stride=s) for n, (c, s) in enumerate(shapes))
+def _spec_with_states(shapes: list[tuple[int, int]]) -> ModelSpec:
+    states = (
+        State(input=f"in{index}", output=f"out{index}", channels=channels, stride=stride)
+        for index, (channels, stride) in enumerate(shapes)
+    )
     return ModelSpec(labels=("drone",), size=SIZE, head=Head("corners"), states=tuple(states))
 
 
@@ -36,13 +42,16 @@ def main() -> None:
     rng = np.random.default_rng(0)
     for form in Temporal:
         network = RetinaNet(Design(1, RESNET_101, temporal=form))
-        models = trace(TwoFrames(network), spec_with([(3, 1)])), trace(network, spec_with(network.state_shapes))
+        two_frame = trace(TwoFrameNetwork(network), _spec_with_states([(3, 1)]))
+        streaming = trace(network, _spec_with_states(network.state_shapes))
+        models = (two_frame, streaming)
         sessions = [open_session(model.data) for model in models]
         feeds = [
-            {name: rng.random(shape, np.float32) for name, shape in m.spec.input_shapes(SIZE).items()} for m in models
+            {name: rng.random(shape, np.float32) for name, shape in model.spec.input_shapes(SIZE).items()}
+            for model in models
         ]
         times: tuple[list[float], ...] = [], []
-        for _ in range(1 + ROUNDS):
+        for _ in range(1 + ROUNDS):  # the first round is a warm-up
             for session, feed, seconds in zip(sessions, feeds, times, strict=True):
                 started = time.perf_counter()
                 session.run(None, feed)

@@ -1,4 +1,4 @@
-"""Read weights without running any code in the file, and fit them to a network exactly."""
+"""Read weights without running any code in the file, and load them into a network strictly."""
 
 import argparse
 import json
@@ -25,7 +25,7 @@ _SCALAR = np.float64().__reduce__()[0]
 _PLAIN_DATA: list[Any] = [argparse.Namespace, np.dtype, *(type(np.dtype(kind)) for kind in "?ilfd")]
 _PLAIN_DATA += [(_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
 # Run by the user, where the checkpoint's own code is installed.
-_CONVERT = (
+_CONVERT_SCRIPT = (
     "import sys, pickle, torch; p = sys.argv[1]; "
     'c = pickle.load(open(p, "rb"), encoding="latin1") if p.endswith(".pkl") '
     'else torch.load(p, "cpu", weights_only=False); '
@@ -36,7 +36,7 @@ _CONVERT = (
 
 
 def read_weights(path: Path) -> Weights:
-    """The state dict, out of any wrapper and prefix, in FP32."""
+    """Return a checkpoint's state dict in FP32, without any wrapper or name prefix."""
     stored = _load(path)
     while isinstance(stored, Mapping) and (key := next((k for k in _WRAPPERS if k in stored), None)):
         stored = stored[key]
@@ -59,14 +59,14 @@ def _load(path: Path) -> object:
     except pickle.UnpicklingError as error:
         if not start.startswith((b"PK", b"\x80")):
             raise InputError("it is neither a checkpoint nor an ONNX file") from None
-        raise InputError(_advice(path, str(error))) from None
+        raise InputError(_conversion_advice(path, str(error))) from None
     except (RuntimeError, EOFError, ValueError, IndexError, KeyError, OSError, safetensors.SafetensorError):
         if path.suffix == ".pkl":
-            raise InputError(_advice(path, "")) from None
+            raise InputError(_conversion_advice(path, "")) from None
         raise InputError("it is damaged, cut short or not a checkpoint") from None
 
 
-def _advice(path: Path, refusal: str) -> str:
+def _conversion_advice(path: Path, refusal: str) -> str:
     quoted = shlex.quote(str(path))
     if "ultralytics." in refusal:
         return (
@@ -76,12 +76,12 @@ def _advice(path: Path, refusal: str) -> str:
         return (
             f"it needs YOLOv5's code. Run its `python export.py --weights {quoted} --include onnx`, and use that file"
         )
-    command = f"python -c {shlex.quote(_CONVERT)} {quoted}"
+    command = f"python -c {shlex.quote(_CONVERT_SCRIPT)} {quoted}"
     return f"it is a pickle that runs code. If you trust it, this writes {path.name}.weights.pt to export: {command}"
 
 
-def load_exactly(network: nn.Module, weights: Weights) -> None:
-    """Every weight must be used and every parameter filled."""
+def load_strict(network: nn.Module, weights: Weights) -> None:
+    """Copy the weights into the network. Raise `InputError` unless each is used and each parameter is filled."""
     wanted = {name: tensor for name, tensor in network.state_dict().items() if "num_batches_tracked" not in name}
     given = {name: tensor for name, tensor in weights.items() if "num_batches_tracked" not in name}
     shared = [name for name in wanted if name in given]
@@ -95,23 +95,25 @@ def load_exactly(network: nn.Module, weights: Weights) -> None:
         ],
         "not finite": [name for name in shared if not given[name].isfinite().all()],
     }
-    if found := [f"{kind}: {_some(names)}" for kind, names in problems.items() if names]:
+    if found := [f"{kind}: {_abbreviate(names)}" for kind, names in problems.items() if names]:
         raise InputError(f"its weights do not fit the network; {'; '.join(found)}")
     with torch.no_grad():
         for name, tensor in wanted.items():
             tensor.copy_(given[name])
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+def _abbreviate(names: list[str]) -> str:
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    return f"{shown} and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else shown
 
 
 def shape_of(weights: Weights, name: str) -> tuple[int, ...]:
+    """Return a weight's shape. Raise `InputError` if it is missing."""
     if name not in weights:
         raise InputError(f"its weights do not fit the network; missing: {name}")
     return tuple(weights[name].shape)
 
 
-def count_of(weights: Weights, pattern: str) -> int:
-    """How many of `pattern.format(0)`, `pattern.format(1)` and so on there are."""
-    return next(number for number in range(len(weights) + 1) if pattern.format(number) not in weights)
+def count_weights(weights: Weights, pattern: str) -> int:
+    """Count the weights named `pattern.format(0)`, `pattern.format(1)` and so on."""
+    return next(index for index in range(len(weights) + 1) if pattern.format(index) not in weights)

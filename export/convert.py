@@ -1,4 +1,4 @@
-"""Turn a checkpoint or a foreign ONNX file into a checked model file."""
+"""Turn a checkpoint or a third-party ONNX file into a checked model file."""
 
 import logging
 
@@ -6,15 +6,15 @@ from pydantic import ValidationError
 
 from drone_edge.core.errors import InputError, describe
 from drone_edge.core.options import Arch
-from drone_edge.export.request import Imported, Request
+from drone_edge.export.request import ExportRequest, ImportedModel
 from drone_edge.export.verify import verify
 from drone_edge.model.file import Model, refuse_impostor
 
 log = logging.getLogger(__name__)
 
 
-def export_model(request: Request) -> Model:
-    """Raises `DroneEdgeError` if the model's detections differ from its source's."""
+def export_model(request: ExportRequest) -> Model:
+    """Convert the request's source to a model. Raise `DroneEdgeError` if their detections differ."""
     try:
         imported = _import(request)
         compared = verify(imported)
@@ -29,7 +29,7 @@ def export_model(request: Request) -> Model:
     return imported.model
 
 
-def _import(request: Request) -> Imported:
+def _import(request: ExportRequest) -> ImportedModel:
     refuse_impostor(request.source)
     if request.source.suffix.lower() == ".onnx":
         from drone_edge.export.from_onnx import import_onnx
@@ -42,7 +42,7 @@ def _import(request: Request) -> Imported:
     from drone_edge.export.from_mddpe import import_mddpe, is_mddpe
     from drone_edge.export.from_retinanet import import_retinanet, is_retinanet
 
-    request.refuse("a checkpoint", "describe")
+    request.reject_options("a checkpoint", "describe")
     weights = read_weights(request.source)
     log.info("tracing the network; a large one takes a minute or two")
     if request.arch == Arch.RETINANET or (request.arch is None and is_retinanet(weights)):

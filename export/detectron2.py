@@ -32,8 +32,8 @@ def _key(path: str, default: object) -> Any:
     return Field(default=default, validation_alias=path)
 
 
-class Config(BaseModel):
-    """The settings that inference depends on, with Detectron2's defaults. A `Literal` has no other form here."""
+class Detectron2Config(BaseModel):
+    """The settings that inference depends on, with Detectron2's defaults. A `Literal` lists all that we support."""
 
     architecture: Literal["RetinaNet"] = Field(validation_alias="MODEL.META_ARCHITECTURE")
     fusion: Literal["sum"] = _key("MODEL.FPN.FUSE_TYPE", "sum")
@@ -60,54 +60,56 @@ class Config(BaseModel):
 
     @property
     def levels(self) -> tuple[int, ...]:
+        """The pyramid levels that the head reads, such as 3 for P3."""
         return tuple(int(name[1]) for name in self.features)
 
     def level(self, stride: int, sizes: Sequence[float], ratios: Sequence[float]) -> Level:
-        middle = self.anchor_offset * stride
-        halves = [(size / math.sqrt(ratio) / 2, size * math.sqrt(ratio) / 2) for size in sizes for ratio in ratios]
-        return Level(stride, tuple((middle - x, middle - y, middle + x, middle + y) for x, y in halves))
+        """Return one pyramid level's anchors, in Detectron2's order."""
+        centre = self.anchor_offset * stride
+        half_sizes = [(size / math.sqrt(ratio) / 2, size * math.sqrt(ratio) / 2) for size in sizes for ratio in ratios]
+        return Level(stride, tuple((centre - x, centre - y, centre + x, centre + y) for x, y in half_sizes))
 
     def spec_fields(self, head: Head) -> dict[str, Any]:
+        """Return the fields of `ModelSpec` that the config sets. `head` gains the config's settings."""
         colours: Literal["bgr", "rgb"] = "bgr" if self.colours == "BGR" else "rgb"
         fields = {
             "normalisation": Normalisation(colours, self.mean, self.std, padding=self.mean),
             "head": replace(head, **self.model_dump(include={"delta_weights", "top_k", "iou", "max_detections"})),
             "min_score": self.min_score,
         }
-        return fields | (
-            {"size": (self.long_side, min(self.short_side, self.long_side)), "unscaled": False}
-            if self.short_side
-            else {}
-        )
+        if not self.short_side:  # Detectron2 then leaves frames unscaled
+            return fields
+        return fields | {"size": (self.long_side, min(self.short_side, self.long_side)), "unscaled": False}
 
 
-class _Loader(yaml.SafeLoader):
-    """Evaluates nothing."""
+class _ConfigLoader(yaml.SafeLoader):
+    """A YAML loader that reads Detectron2's Python tags without running any code."""
 
 
-def _sequence(loader: _Loader, node: yaml.SequenceNode) -> list[Any]:
+def _sequence(loader: _ConfigLoader, node: yaml.SequenceNode) -> list[Any]:
     return loader.construct_sequence(node)
 
 
-def _anchor_expression(loader: _Loader, node: yaml.SequenceNode) -> list[list[float]]:
+def _anchor_expression(loader: _ConfigLoader, node: yaml.SequenceNode) -> list[list[float]]:
     match = _THREE_OCTAVE_STEPS.fullmatch("".join(loader.construct_sequence(node)[0].split()))
     if not match:
         raise ValueError("it holds Python code; write the values out, or use the config.yaml that training saved")
     return [[size * 2 ** (step / 3) for step in range(3)] for size in ast.literal_eval(match[1])]
 
 
-_Loader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", _anchor_expression)
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _sequence)
+_ConfigLoader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", _anchor_expression)
+_ConfigLoader.add_constructor("tag:yaml.org,2002:python/tuple", _sequence)
 
 
-def read_config(path: Path) -> Config:
+def read_config(path: Path) -> Detectron2Config:
+    """Read a config, and the `_BASE_` files that it inherits from."""
     settings: dict[str, Any] = {}
     try:
         for _ in range(_MAX_BASES):
-            layer = _flat(yaml.load(read_text(path), _Loader))
+            layer = _flatten(yaml.load(read_text(path), _ConfigLoader))
             settings = layer | settings
             if "_BASE_" not in layer:
-                return Config.model_validate(settings)
+                return Detectron2Config.model_validate(settings)
             path = path.parent / layer["_BASE_"]
         raise ValueError("its _BASE_ files form a loop")
     except ValidationError as error:
@@ -116,22 +118,24 @@ def read_config(path: Path) -> Config:
         raise InputError(f"cannot use {path}: {' '.join(str(error).split())}") from None
 
 
-def _flat(tree: object, prefix: str = "", depth: int = 3) -> dict[str, Any]:
+def _flatten(tree: object, prefix: str = "", depth: int = 3) -> dict[str, Any]:
+    """Turn nested tables into one, with keys such as `MODEL.FPN.FUSE_TYPE`."""
     if not isinstance(tree, dict) or not depth:
         return {prefix.removesuffix("."): tree}
     return {
         key: value
         for name, branch in tree.items()
-        for key, value in _flat(branch, f"{prefix}{name}.", depth - 1).items()
+        for key, value in _flatten(branch, f"{prefix}{name}.", depth - 1).items()
     }
 
 
 def is_detectron2(weights: Weights) -> bool:
+    """Return whether the weights have Detectron2's names."""
     return any(name.startswith("backbone.bottom_up.") for name in weights)
 
 
-def renamed(weights: Weights) -> Weights:
-    """Under torchvision's names."""
+def to_torchvision_names(weights: Weights) -> Weights:
+    """Return the weights under torchvision's names, without the entries that are not weights."""
     first_level = 2 if "backbone.fpn_lateral2.weight" in weights else 3
     layers_per_conv = 3 if "head.cls_subnet.1.weight" in weights else 2  # with a norm, and the ReLU
     branches = {"cls": "classification", "bbox": "regression"}

@@ -16,10 +16,12 @@ class FeatureDiff(nn.Module):
         self.mode = mode
 
     def forward(self, features: torch.Tensor, earlier: torch.Tensor) -> torch.Tensor:
+        """Join the two maps. An ONNX export records this as one node, which becomes the TensorRT plugin."""
         if torch.compiler.is_exporting():
             batch, channels, *area = features.shape
             shape = (batch, channels if self.mode == "mean" else 2 * channels, *area)
-            name, settings = f"{PLUGIN_NAMESPACE}::FeatureDiff", {"settings": self.mode}
+            name = f"{PLUGIN_NAMESPACE}::FeatureDiff"
+            settings = {"settings": self.mode}
             return torch.onnx.ops.symbolic(
                 name, (features, earlier), settings, dtype=features.dtype, shape=shape, version=1
             )

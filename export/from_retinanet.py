@@ -13,10 +13,10 @@ from torchvision.models import detection
 from drone_edge.core.errors import InputError
 from drone_edge.core.options import Temporal
 from drone_edge.export import detectron2
-from drone_edge.export.checkpoint import Weights, count_of, load_exactly, shape_of
+from drone_edge.export.checkpoint import Weights, count_weights, load_strict, shape_of
 from drone_edge.export.networks.retinanet import Design, RetinaNet
-from drone_edge.export.request import Imported, Request
-from drone_edge.export.trace import IMAGENET, detect_with, trace
+from drone_edge.export.request import ExportRequest, ImportedModel
+from drone_edge.export.trace import IMAGENET, torch_detector, trace
 from drone_edge.model.spec import ModelSpec, State
 from drone_edge.plugins.head import Head, Level, Limits
 
@@ -25,31 +25,34 @@ Table = Sequence[Sequence[float]]
 
 
 def is_retinanet(weights: Weights) -> bool:
+    """Return whether the weights have the names of torchvision's or Detectron2's RetinaNet."""
     return any(name.startswith(("backbone.body.", "backbone.bottom_up.")) for name in weights)
 
 
-def import_retinanet(request: Request, weights: Weights) -> Imported:
+def import_retinanet(request: ExportRequest, weights: Weights) -> ImportedModel:
+    """Build the RetinaNet that fits the weights, and trace it."""
     is_detectron2 = detectron2.is_detectron2(weights)
     if is_detectron2 and not request.config:
         raise InputError("it is a Detectron2 checkpoint; give its config.yaml with --config")
     if not is_detectron2:
-        request.refuse("a torchvision checkpoint", "config")
+        request.reject_options("a torchvision checkpoint", "config")
     config = detectron2.read_config(request.config) if request.config else None
-    weights = detectron2.renamed(weights) if config else _under_current_names(weights)
-    design = _design(weights, request.temporal)
+    weights = detectron2.to_torchvision_names(weights) if config else _to_current_names(weights)
+    design = _infer_design(weights, request.temporal)
     if config:
         design = replace(design, stride_in_1x1=config.stride_in_1x1, levels=config.levels)
         if not set(config.levels) <= set(design.pyramid):
             raise InputError("its config names a pyramid level that its weights lack")
     network = RetinaNet(design).eval()
-    load_exactly(network, weights)
+    load_strict(network, weights)
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d) and request.norm_eps is not None:
             layer.eps = max(request.norm_eps, 1e-12)  # torch refuses 0
 
     sizes = request.anchor_sizes or (config.anchor_sizes if config else _torchvision_sizes(design))
     ratios = request.aspect_ratios or (config.aspect_ratios if config else [(0.5, 1, 2)])
-    sizes, ratios = _per_level(sizes, design), _per_level(ratios, design)
+    sizes = _per_level(sizes, design)
+    ratios = _per_level(ratios, design)
     if {len(s) * len(r) for s, r in zip(sizes, ratios, strict=True)} != {design.anchors}:
         raise InputError(
             f"it has {design.anchors} anchors in each cell, so sizes times ratios must make {design.anchors}"
@@ -74,17 +77,17 @@ def import_retinanet(request: Request, weights: Weights) -> Imported:
     if request.size:
         fields |= {"size": request.size, "unscaled": False}
     states = [
-        State(input=f"earlier_{number}", output=f"features_{number}", channels=channels, stride=stride)
-        for number, (channels, stride) in enumerate(network.state_shapes)
+        State(input=f"earlier_{index}", output=f"features_{index}", channels=channels, stride=stride)
+        for index, (channels, stride) in enumerate(network.state_shapes)
     ]
-    spec = request.applied_to(ModelSpec(labels=request.labels_for(design.classes), states=tuple(states), **fields))
+    spec = request.apply_overrides(ModelSpec(labels=request.labels_for(design.classes), states=tuple(states), **fields))
     if config:
-        return Imported(trace(network, spec), detect_with(network.pair, spec))
-    return Imported(trace(network, spec), _Torchvision(network, spec.head, sizes, ratios).detect)
+        return ImportedModel(trace(network, spec), torch_detector(network.pair, spec))
+    return ImportedModel(trace(network, spec), _TorchvisionDetector(network, spec.head, sizes, ratios).detect)
 
 
-def _under_current_names(weights: Weights) -> Weights:
-    """Before 0.13, torchvision did not wrap these convolutions."""
+def _to_current_names(weights: Weights) -> Weights:
+    """Rename weights from torchvision before 0.13, which did not wrap these convolutions."""
     if any(re.fullmatch(r"backbone\.fpn\.inner_blocks\.0\.(weight|bias)", name) for name in weights):
         towers = r"(_head\.conv\.)(\d+)(\.\w+)$"
         names = (re.sub(towers, lambda m: f"{m[1]}{int(m[2]) // 2}.0{m[3]}", name) for name in weights)
@@ -93,29 +96,29 @@ def _under_current_names(weights: Weights) -> Weights:
     return weights
 
 
-def _design(weights: Weights, temporal: Temporal | None) -> Design:
-    """All that the weights' names and shapes tell."""
+def _infer_design(weights: Weights, temporal: Temporal | None) -> Design:
+    """Work out the network's design from the weights' names and shapes."""
     channels = shape_of(weights, "backbone.fpn.layer_blocks.0.0.weight")[0]
     head_channels, head_inputs, *_ = shape_of(weights, _TOWER.format(0))
     anchors = shape_of(weights, "head.regression_head.bbox_reg.weight")[0] // 4
     p6 = weights.get("backbone.fpn.extra_blocks.p6.weight")
-    # The mean has no weights of its own, so only the user can tell of it.
-    shown = Temporal.PYRAMID if head_inputs == 2 * channels else None
+    # The mean has no weights of its own, so the user must name it with --temporal.
+    inferred = Temporal.PYRAMID if head_inputs == 2 * channels else None
     if "merge.weight" in weights:
         is_res3 = len(weights["merge.weight"]) == shape_of(weights, "backbone.body.layer2.0.downsample.0.weight")[0]
-        shown = Temporal.CONCAT_RES3 if is_res3 else Temporal.CONCAT_RES4
+        inferred = Temporal.CONCAT_RES3 if is_res3 else Temporal.CONCAT_RES4
     return Design(
         classes=shape_of(weights, "head.classification_head.cls_logits.weight")[0] // anchors,
-        blocks=tuple(count_of(weights, f"backbone.body.layer{stage}.{{}}.conv1.weight") for stage in range(1, 5)),
+        blocks=tuple(count_weights(weights, f"backbone.body.layer{stage}.{{}}.conv1.weight") for stage in range(1, 5)),
         bottleneck="backbone.body.layer1.0.conv3.weight" in weights,
-        p2=count_of(weights, "backbone.fpn.inner_blocks.{}.0.weight") == 4,
+        p2=count_weights(weights, "backbone.fpn.inner_blocks.{}.0.weight") == 4,
         p6_from=None if p6 is None else "p5" if p6.shape[1] == channels else "res5",
         channels=channels,
         anchors=anchors,
-        head_convs=count_of(weights, _TOWER),
+        head_convs=count_weights(weights, _TOWER),
         head_channels=head_channels,
         group_norm="head.classification_head.conv.0.1.weight" in weights,
-        temporal=temporal or shown,
+        temporal=temporal or inferred,
     )
 
 
@@ -131,17 +134,18 @@ def _torchvision_sizes(design: Design) -> Table:
 
 
 def _torchvision_level(stride: int, sizes: Sequence[float], ratios: Sequence[float]) -> Level:
-    halves = [
+    half_sizes = [
         (round(size / math.sqrt(ratio) / 2), round(size * math.sqrt(ratio) / 2)) for ratio in ratios for size in sizes
     ]
-    return Level(stride, tuple((-x, -y, x, y) for x, y in halves))
+    return Level(stride, tuple((-x, -y, x, y) for x, y in half_sizes))
 
 
-class _Torchvision:
-    """The network's heads, finished by torchvision's own anchors, decoding and NMS."""
+class _TorchvisionDetector:
+    """Runs the network with torchvision's own anchors, decoding and NMS, as a reference for the export."""
 
     def __init__(self, network: RetinaNet, head: Head, sizes: Table, ratios: Table) -> None:
-        self._network, self._head = network, head
+        self._network = network
+        self._head = head
         self._model = detection.RetinaNet(
             network.backbone,
             network.design.classes,
@@ -156,14 +160,14 @@ class _Torchvision:
 
     @torch.no_grad()
     def detect(self, image: np.ndarray, earlier: np.ndarray, limits: Limits) -> np.ndarray:
+        """Return the detections, as `ImportedModel.detect` does."""
         height, width = image.shape[2:]
         grids = [torch.empty(level.grid((width, height))[::-1]) for level in self._head.levels]
         counts = [grid.numel() * self._network.design.anchors for grid in grids]
         images = detection.image_list.ImageList(torch.from_numpy(image), [(height, width)])
         (anchors,) = self._model.anchor_generator(images, grids)
-        deltas, logits = (
-            t.transpose(1, 2).split(counts, 1) for t in self._network.pair(images.tensors, torch.from_numpy(earlier))
-        )
+        raw_outputs = self._network.pair(images.tensors, torch.from_numpy(earlier))
+        deltas, logits = (tensor.transpose(1, 2).split(counts, 1) for tensor in raw_outputs)
         self._model.score_thresh = float(self._head.probabilities(np.array(limits.threshold)))
         outputs = {"bbox_regression": deltas, "cls_logits": logits}
         (found,) = self._model.postprocess_detections(outputs, [anchors.split(counts)], images.image_sizes)

@@ -1,4 +1,4 @@
-"""What the user asks of an export, and what an importer hands back."""
+"""What the user asks of an export, and what an importer returns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ Spec = TypeVar("Spec", bound=ModelSpec)
 
 
 @dataclass(frozen=True)
-class Request:
-    """None keeps the source's own setting."""
+class ExportRequest:
+    """The options of `drone-edge export`. None keeps the source's own setting."""
 
     source: Path
     arch: Arch | None = None
@@ -36,17 +36,19 @@ class Request:
     iou: float | None = None
     max_detections: int | None = None
 
-    def refuse(self, what: str, *names: str) -> None:
-        """An option that would be ignored is a mistake."""
+    def reject_options(self, what: str, *names: str) -> None:
+        """Raise `InputError` if any of the named options is given. `what` is the source that they do not apply to."""
         if given := [f"--{name.replace('_', '-')}" for name in self._given(*names)]:
             raise InputError(f"{', '.join(given)} does not apply to {what}")
 
     def labels_for(self, classes: int) -> tuple[str, ...]:
+        """Return the labels. Raise `InputError` unless there is one for each class."""
         if len(self.labels or ()) != classes:
             raise InputError(f"it has {classes} classes; name each of them, in order, with --labels")
         return self.labels or ()
 
-    def applied_to(self, spec: Spec) -> Spec:
+    def apply_overrides(self, spec: Spec) -> Spec:
+        """Return `spec` with the score, NMS and lag settings that the user gave."""
         if self.lag and not spec.states:
             raise InputError("--lag applies only to a temporal model")
         try:
@@ -60,8 +62,11 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Imported:
-    """`detect` runs the source itself on an input and an earlier one, and gives rows as `detection_nms` does."""
+class ImportedModel:
+    """A converted model, and a way to run its source for comparison.
+
+    `detect` runs the source on an input and an earlier input. It returns rows as `detection_nms` does.
+    """
 
     model: Model
     detect: Callable[[np.ndarray, np.ndarray, Limits], np.ndarray]

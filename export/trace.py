@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from drone_edge.export.simplify import simplified
+from drone_edge.export.simplify import simplify
 from drone_edge.model.file import Model
 from drone_edge.model.spec import ModelSpec
 from drone_edge.plugins.detection_nms import detection_nms
@@ -21,7 +21,10 @@ IMAGENET = Normalisation("rgb", _MEAN, (58.395, 57.12, 57.375), padding=_MEAN)
 
 
 def trace(network: nn.Module, spec: ModelSpec) -> Model:
-    """`network` takes the image and then each state, and returns boxes, scores and then each state."""
+    """Export a torch network as a model.
+
+    `network` takes the image and then each state. It returns boxes, scores and then each state.
+    """
     # The example is large enough that no feature map shrinks to one cell, which torch would take for a constant.
     shapes = spec.input_shapes(spec.padded((640, 512)))
     any_size = {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
@@ -36,13 +39,13 @@ def trace(network: nn.Module, spec: ModelSpec) -> Model:
         names = {"input_names": list(shapes), "output_names": spec.outputs}
         exported = torch.onnx.export(program, **names, opset_version=OPSET, dynamo=True, verbose=False)
     assert exported is not None
-    return Model.from_graph(simplified(exported.model_proto), spec)
+    return Model.from_graph(simplify(exported.model_proto), spec)
 
 
-def detect_with(
+def torch_detector(
     pair: Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, ...]], spec: ModelSpec
 ) -> Callable[[np.ndarray, np.ndarray, Limits], np.ndarray]:
-    """Detections straight from torch, given the function from two frames to boxes and scores."""
+    """Return a function that detects with torch itself. `pair` maps two frames to boxes and scores."""
 
     def detect(image: np.ndarray, earlier: np.ndarray, limits: Limits) -> np.ndarray:
         with torch.no_grad():

@@ -11,7 +11,7 @@ from drone_edge.core.options import Arch, Temporal
 
 log = logging.getLogger(__name__)
 
-_TABLE = "One list for every level, or a list for each with ; between."
+_PER_LEVEL_HELP = "One list for every level, or a list for each with ; between."
 
 
 def export(
@@ -23,8 +23,10 @@ def export(
     config: Annotated[Path | None, Option(help="A Detectron2 checkpoint's config.yaml.")] = None,
     describe: Annotated[Path | None, Option(help="A TOML description of an ONNX file's tensors.")] = None,
     size: Annotated[str | None, Option(metavar="WxH", help="The box that training scaled frames to fit.")] = None,
-    anchor_sizes: Annotated[str | None, Option(metavar="16,24,32", help=_TABLE)] = None,
-    aspect_ratios: Annotated[str | None, Option(metavar="0.5,1,2", help=f"Height over width. {_TABLE}")] = None,
+    anchor_sizes: Annotated[str | None, Option(metavar="16,24,32", help=_PER_LEVEL_HELP)] = None,
+    aspect_ratios: Annotated[
+        str | None, Option(metavar="0.5,1,2", help=f"Height over width. {_PER_LEVEL_HELP}")
+    ] = None,
     temporal: Annotated[Temporal | None, Option(help="Needed only for mean-res3, which has no weights.")] = None,
     norm_eps: Annotated[
         float | None, Option(min=0, help="0 if tuned from torchvision's COCO_V1. [default: 1e-5]")
@@ -37,19 +39,19 @@ def export(
 ) -> None:
     """Turn a checkpoint or an ONNX file into a model file."""
     from drone_edge.export.convert import export_model
-    from drone_edge.export.request import Request
+    from drone_edge.export.request import ExportRequest
     from drone_edge.verification.policy import Policy
 
     shared.check_output(output, source)
-    request = Request(
+    request = ExportRequest(
         source,
         arch,
-        _labels(labels) if labels else None,
+        _parse_labels(labels) if labels else None,
         config,
         describe,
         shared.parse_size(size) if size else None,
-        _table(anchor_sizes, "--anchor-sizes"),
-        _table(aspect_ratios, "--aspect-ratios"),
+        _parse_per_level(anchor_sizes, "--anchor-sizes"),
+        _parse_per_level(aspect_ratios, "--aspect-ratios"),
         temporal,
         **{name: context.params[name] for name in ("norm_eps", "lag", "min_score", "top_k", "iou", "max_detections")},
     )
@@ -60,7 +62,7 @@ def export(
     shared.show(f"{output}: {', '.join(model.spec.labels)}")
 
 
-def _labels(text: str) -> tuple[str, ...]:
+def _parse_labels(text: str) -> tuple[str, ...]:
     from drone_edge.files import read_text
 
     is_file = text.lower().endswith((".txt", ".names", ".csv"))
@@ -72,7 +74,7 @@ def _labels(text: str) -> tuple[str, ...]:
     return tuple(map(str.strip, names))
 
 
-def _table(text: str | None, option: str) -> list[list[float]] | None:
+def _parse_per_level(text: str | None, option: str) -> list[list[float]] | None:
     if text is None:
         return None
     try:

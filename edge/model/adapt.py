@@ -1,4 +1,4 @@
-"""Give a foreign ONNX detector the inputs and outputs of a model file."""
+"""Give a third-party ONNX detector the inputs and outputs of a model file."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,26 +8,28 @@ import onnx
 from onnx import TensorProto, compose, helper, numpy_helper, version_converter
 
 from drone_edge.core.errors import InputError
-from drone_edge.model.description import Description, Part
+from drone_edge.model.description import Description, OutputSlice
 from drone_edge.model.graph import define_feature_diff, prune, refill, stated_shape
 from drone_edge.model.spec import BOXES, IMAGE, SCORES
 
 MIN_OPSET = 13
-_PREFIX = "source/"  # keeps the foreign names apart from ours
+_PREFIX = "source/"  # keeps the source's tensor names apart from ours
 
 
-class _Nodes(list[onnx.NodeProto]):
-    """Nodes to add, under names of their own."""
+class _NodeBuilder(list[onnx.NodeProto]):
+    """A list of new nodes, whose outputs get unique names."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
 
     def add(self, operator: str, *inputs: str | np.ndarray | list[int], **attributes: Any) -> str:
+        """Append a node, and return the name of its output. An input that is not a name becomes a constant."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        self.append(helper.make_node(operator, names, [f"{self._name}/{len(self)}"], **attributes))
+        self.append(helper.make_node(operator, names, [f"{self._prefix}/{len(self)}"], **attributes))
         return self[-1].output[0]
 
-    def name(self, tensor: str, name: str) -> None:
+    def alias(self, tensor: str, name: str) -> None:
+        """Make a tensor available under another name."""
         self.append(helper.make_node("Identity", [tensor], [name]))
 
     def _constant(self, value: np.ndarray | list[int]) -> str:
@@ -35,13 +37,16 @@ class _Nodes(list[onnx.NodeProto]):
 
 
 def adapt(source: onnx.ModelProto, description: Description) -> onnx.ModelProto:
-    model = compose.add_prefix(_upgraded(source), _PREFIX, rename_functions=False)
+    """Return `source` with nodes added before and after it, so that it has a model file's tensors."""
+    model = compose.add_prefix(_upgrade_opset(source), _PREFIX, rename_functions=False)
     define_feature_diff(model)
-    graph, before, after = model.graph, _Nodes("input"), _Nodes("output")
-    _feed(graph, description, before)
-    _read(graph, description, after)
+    graph = model.graph
+    before = _NodeBuilder("input")
+    after = _NodeBuilder("output")
+    _connect_inputs(graph, description, before)
+    _connect_outputs(graph, description, after)
     for state in description.states:
-        after.name(after.add("Cast", _find(graph.output, state.output).name, to=TensorProto.FLOAT), state.output)
+        after.alias(after.add("Cast", _find(graph.output, state.output).name, to=TensorProto.FLOAT), state.output)
 
     sides = ("height", "width") if description.size_step else description.size[::-1]
     inputs = {IMAGE: (1, description.normalisation.channels, *sides)}
@@ -56,15 +61,16 @@ def adapt(source: onnx.ModelProto, description: Description) -> onnx.ModelProto:
 
 
 def image_input(graph: onnx.GraphProto, description: Description, prefix: str = "") -> onnx.ValueInfoProto:
-    taken = {tensor.name for tensor in graph.initializer} | {prefix + state.input for state in description.states}
-    free = [tensor for tensor in graph.input if tensor.name not in taken]
-    if len(free) != 1:
-        names = ", ".join(tensor.name.removeprefix(prefix) for tensor in free)
+    """Return the graph's image input: the only input that is neither a weight nor a state."""
+    not_images = {tensor.name for tensor in graph.initializer} | {prefix + state.input for state in description.states}
+    images = [tensor for tensor in graph.input if tensor.name not in not_images]
+    if len(images) != 1:
+        names = ", ".join(tensor.name.removeprefix(prefix) for tensor in images)
         raise InputError(f"besides its states it must take one input, the image, but it takes: {names}")
-    return free[0]
+    return images[0]
 
 
-def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+def _upgrade_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     if next(opset.version for opset in model.opset_import if not opset.domain) >= MIN_OPSET:
         return model
     try:
@@ -80,9 +86,11 @@ def _find(tensors: Iterable[onnx.ValueInfoProto], name: str) -> onnx.ValueInfoPr
     return by_name[name]
 
 
-def _feed(graph: onnx.GraphProto, description: Description, nodes: _Nodes) -> None:
-    foreign, image = image_input(graph, description, _PREFIX), IMAGE
-    kind, dims = foreign.type.tensor_type.elem_type, stated_shape(foreign)
+def _connect_inputs(graph: onnx.GraphProto, description: Description, nodes: _NodeBuilder) -> None:
+    """Add the nodes that convert a model file's inputs to the source's layout and type."""
+    source_input = image_input(graph, description, _PREFIX)
+    element_type = source_input.type.tensor_type.elem_type
+    dims = stated_shape(source_input)
     if len(dims) == 4 and dims[0] > 1:
         raise InputError(f"it takes batches of {dims[0]}; export it with a batch of 1")
     sides = dims[-3:-1] if description.tensors.channels_last else dims[-2:]
@@ -90,24 +98,27 @@ def _feed(graph: onnx.GraphProto, description: Description, nodes: _Nodes) -> No
         raise InputError(
             f"its input is {dims}, so it needs size = {sides[::-1]} and no size_step, or the other channels_last"
         )
+    image = IMAGE
     if description.tensors.channels_last:
         image = nodes.add("Transpose", image, perm=(0, 2, 3, 1))
     if len(dims) == 3:
         image = nodes.add("Squeeze", image, [0])
     # TensorRT allows no 8-bit tensor inside a network. Such an input is only ever cast, so whole numbers serve.
-    nodes.name(
-        nodes.add("Round", image) if kind == TensorProto.UINT8 else nodes.add("Cast", image, to=kind), foreign.name
-    )
+    is_uint8 = element_type == TensorProto.UINT8
+    image = nodes.add("Round", image) if is_uint8 else nodes.add("Cast", image, to=element_type)
+    nodes.alias(image, source_input.name)
     for state in description.states:
         earlier = _find(graph.input, state.input)
-        nodes.name(nodes.add("Cast", state.input, to=earlier.type.tensor_type.elem_type), earlier.name)
+        nodes.alias(nodes.add("Cast", state.input, to=earlier.type.tensor_type.elem_type), earlier.name)
 
 
-def _read(graph: onnx.GraphProto, description: Description, nodes: _Nodes) -> None:
-    tensors, classes = description.tensors, len(description.labels)
+def _connect_outputs(graph: onnx.GraphProto, description: Description, nodes: _NodeBuilder) -> None:
+    """Add the nodes that convert the source's outputs to a model file's boxes and scores."""
+    tensors = description.tensors
+    classes = len(description.labels)
 
-    def columns(part: Part, count: int) -> str:
-        """As (1, count, anchors)."""
+    def columns(part: OutputSlice, count: int) -> str:
+        """Return the name of a tensor that holds these columns, shaped (1, count, anchors)."""
         name = nodes.add("Cast", _find(graph.output, part.output).name, to=TensorProto.FLOAT)
         if part.column is not None:
             name = nodes.add("Slice", name, [part.column], [part.column + count], [-2 if tensors.anchors_last else -1])
@@ -115,7 +126,7 @@ def _read(graph: onnx.GraphProto, description: Description, nodes: _Nodes) -> No
             return nodes.add("Reshape", name, [1, count, -1])
         return nodes.add("Transpose", nodes.add("Reshape", name, [1, -1, count]), perm=(0, 2, 1))
 
-    check_width(stated_shape(_find(graph.output, tensors.scores.output)), description)
+    check_column_count(stated_shape(_find(graph.output, tensors.scores.output)), description)
     boxes = columns(tensors.boxes, 4)
     if tensors.boxes.yx:
         boxes = nodes.add("Gather", boxes, [1, 0, 3, 2], axis=1)
@@ -131,33 +142,38 @@ def _read(graph: onnx.GraphProto, description: Description, nodes: _Nodes) -> No
     if tensors.objectness:
         scores = nodes.add("Mul", scores, columns(tensors.objectness, 1))
     if tensors.classes:
-        numbers = nodes.add("Cast", columns(tensors.classes, 1), to=TensorProto.INT32)
-        is_class = nodes.add("Equal", numbers, np.arange(classes, dtype=np.int32)[:, None])
+        class_ids = nodes.add("Cast", columns(tensors.classes, 1), to=TensorProto.INT32)
+        is_class = nodes.add("Equal", class_ids, np.arange(classes, dtype=np.int32)[:, None])
         scores = nodes.add("Where", is_class, scores, np.array(0, np.float32))
         # The number of detections varies, and a model file's outputs do not.
-        most = description.head.max_detections
+        max_detections = description.head.max_detections
         boxes, scores = (
-            nodes.add("Slice", nodes.add("Pad", name, [0, 0, 0, 0, 0, most]), [0], [most], [2])
+            nodes.add("Slice", nodes.add("Pad", name, [0, 0, 0, 0, 0, max_detections]), [0], [max_detections], [2])
             for name in (boxes, scores)
         )
-    nodes.name(boxes, BOXES)
-    nodes.name(scores, SCORES)
+    nodes.alias(boxes, BOXES)
+    nodes.alias(scores, SCORES)
 
 
 def score_columns(description: Description) -> int:
+    """Return how many columns of scores the source gives for each anchor."""
     tensors = description.tensors
     return 1 if tensors.classes else len(description.labels) + tensors.scores.background
 
 
-def check_width(shape: Sequence[int], description: Description) -> None:
-    """Given the shape of the scores' output, 0 where unknown. Too few labels would cut a class off without a word."""
+def check_column_count(shape: Sequence[int], description: Description) -> None:
+    """Raise `InputError` if the scores' output has more or fewer columns than the description implies.
+
+    `shape` is that output's, with 0 for an unknown side. Too few labels would otherwise drop a class silently.
+    """
     tensors = description.tensors
     if tensors.classes or len(shape) < 2:
         return
     parts = (tensors.boxes, 4), (tensors.scores, score_columns(description)), (tensors.objectness, 1)
     name = tensors.scores.output
     described = max((part.column or 0) + count for part, count in parts if part and part.output == name)
-    if (width := shape[-2 if tensors.anchors_last else -1]) not in (0, described):
+    width = shape[-2 if tensors.anchors_last else -1]
+    if width not in (0, described):
         raise InputError(
             f"its output {name} has {width} columns, but {len(description.labels)} labels make {described}"
         )

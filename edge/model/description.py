@@ -1,43 +1,49 @@
-"""How to feed and read a detector that is not yet a model file. Users write this as TOML."""
+"""Describe the inputs and outputs of a detector that is not yet a model file. Users write this as TOML."""
 
 from pydantic import Field, NonNegativeInt, model_validator
 
 from drone_edge.model.spec import ModelSpec, Strict
 
 
-class Part(Strict):
-    """Where a quantity lies: in an output, from a column on. Without `column` it is the whole output."""
+class OutputSlice(Strict):
+    """The columns of an output that hold one quantity, starting at `column`. Without it, the whole output."""
 
     output: str
     column: NonNegativeInt | None = None
 
 
-class Boxes(Part):
-    relative: bool = False  # whether coordinates are shares of the input's width and height
+class BoxSlice(OutputSlice):
+    """Where the boxes are, and how their coordinates are written."""
+
+    relative: bool = False  # whether coordinates are fractions of the input's width and height
     yx: bool = False  # whether each y comes before its x
 
 
-class Scores(Part):
+class ScoreSlice(OutputSlice):
+    """Where the class scores are, and what must still be done to them."""
+
     softmax: bool = False  # whether a softmax over the columns is still to be taken
     background: bool = False  # whether the first column stands for no object
 
 
-class Tensors(Strict):
+class TensorLayout(Strict):
+    """The layout of the source's input and outputs: the `[tensors]` table."""
+
     channels_last: bool = False
     anchors_last: bool = False  # whether outputs are (columns, anchors), not (anchors, columns)
-    boxes: Boxes
-    scores: Scores
-    objectness: Part | None = None  # a factor of every class's score
-    classes: Part | None = None  # set if the outputs are finished detections, each with one score and a class number
+    boxes: BoxSlice
+    scores: ScoreSlice
+    objectness: OutputSlice | None = None  # a factor of every class's score
+    classes: OutputSlice | None = None  # set if the outputs are finished detections, each with one score and a class id
 
 
 class Description(ModelSpec):
-    """A model file's metadata, and where the foreign graph keeps each quantity."""
+    """A model file's metadata, and where the source's graph keeps each quantity."""
 
-    tensors: Tensors = Field(exclude=True)
+    tensors: TensorLayout = Field(exclude=True)
 
     @model_validator(mode="after")
-    def _check_sense(self) -> "Description":
+    def _check_consistency(self) -> "Description":
         if self.head.logits and (self.tensors.scores.softmax or self.tensors.objectness):
             raise ValueError("head.logits cannot go with softmax or objectness")
         if max(self.normalisation.std) < 1:
@@ -45,4 +51,5 @@ class Description(ModelSpec):
         return self
 
     def spec(self) -> ModelSpec:
+        """Return the metadata alone, without `tensors`."""
         return ModelSpec.model_validate(self.model_dump())

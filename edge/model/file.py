@@ -26,39 +26,42 @@ METADATA_KEY = "drone_edge"
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`data` is the whole ONNX file, `spec` included."""
+    """A model file in memory. `data` is the whole ONNX file, whose metadata includes `spec`."""
 
     data: bytes
     spec: ModelSpec
 
     @classmethod
     def from_graph(cls, graph: onnx.ModelProto, spec: ModelSpec) -> "Model":
-        kept = {entry.key: entry.value for entry in graph.metadata_props}
-        onnx.helper.set_model_props(graph, kept | {METADATA_KEY: spec.model_dump_json()})
+        """Write `spec` into the graph's metadata, and return the two as a model."""
+        metadata = {entry.key: entry.value for entry in graph.metadata_props}
+        onnx.helper.set_model_props(graph, metadata | {METADATA_KEY: spec.model_dump_json()})
         return cls(graph.SerializeToString(), spec)
 
     @cached_property
     def digest(self) -> str:
+        """A short hash of the file, which identifies the model."""
         return hashlib.sha256(self.data).hexdigest()[:16]
 
     def graph(self) -> onnx.ModelProto:
-        """A copy to work on."""
+        """Return a new copy of the ONNX graph, which the caller may change."""
         return onnx.load_from_string(self.data)
 
     def save(self, path: Path) -> None:
+        """Write the file atomically."""
         with replacing(path) as partial:
             partial.write_bytes(self.data)
 
 
 def load_model(path: str | os.PathLike[str] | None = None) -> Model:
-    """Open a model file or a YOLO's ONNX file; by default the starter model."""
+    """Open a model file or a YOLO's ONNX file, by default the starter model. Raise `InputError` if it is unusable."""
     path = STARTER if path is None else user_path(path)
     try:
         refuse_impostor(path)
         graph = parse_onnx(path)
-        notes = {entry.key: entry.value for entry in graph.metadata_props}
-        if METADATA_KEY in notes:
-            return Model(graph.SerializeToString(), _read_spec(graph, notes[METADATA_KEY]))
+        metadata = {entry.key: entry.value for entry in graph.metadata_props}
+        if METADATA_KEY in metadata:
+            return Model(graph.SerializeToString(), _read_spec(graph, metadata[METADATA_KEY]))
         if not is_yolo(graph):
             raise InputError("it is an ONNX file of an unknown layout; convert it with `drone-edge export`")
         description = describe_yolo(graph)
@@ -70,7 +73,7 @@ def load_model(path: str | os.PathLike[str] | None = None) -> Model:
 
 
 def refuse_impostor(path: Path) -> None:
-    """Name the files that are often taken for a model."""
+    """Raise `InputError` for a Git LFS pointer, a TensorRT engine, or a file that is too large for ONNX."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError("it is over the limit of 2 GB")
     with path.open("rb") as file:
@@ -82,7 +85,7 @@ def refuse_impostor(path: Path) -> None:
 
 
 def parse_onnx(path: Path) -> onnx.ModelProto:
-    """With any weights that are stored beside it."""
+    """Read an ONNX file, with any weights that are stored beside it, and sort its nodes."""
     data = path.read_bytes()
     if data.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04")) or data[8:10] == b'{"':
         raise InputError("it is a PyTorch checkpoint; convert it with `drone-edge export`")

@@ -13,6 +13,7 @@ from drone_edge.plugins import PLUGIN_NAMESPACE
 
 
 def plugin_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Return the nodes that TensorRT runs with one of our plugins."""
     return [node for node in model.graph.node if node.domain == PLUGIN_NAMESPACE]
 
 
@@ -34,6 +35,7 @@ def define_feature_diff(model: onnx.ModelProto) -> None:
 
 
 def fix_size(model: onnx.ModelProto, spec: ModelSpec, size: Size) -> None:
+    """Give the graph's inputs fixed shapes, for an image of this size."""
     shapes = spec.input_shapes(size)
     for tensor in model.graph.input:
         if tensor.name in shapes:
@@ -41,7 +43,7 @@ def fix_size(model: onnx.ModelProto, spec: ModelSpec, size: Size) -> None:
 
 
 def stated_shape(tensor: onnx.ValueInfoProto) -> list[int]:
-    """Zero for a side that may vary."""
+    """Return the shape that the graph declares for a tensor, with 0 for a side that may vary."""
     return [side.dim_value for side in tensor.type.tensor_type.shape.dim]
 
 
@@ -53,7 +55,7 @@ def refill(field: Any, items: Iterable[Any]) -> None:
 
 
 def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
-    """The node's inputs, and those of the graphs nested in it."""
+    """Yield the node's inputs, and those of the graphs nested in it."""
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:
@@ -62,14 +64,17 @@ def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
 
 def sort_nodes(graph: onnx.GraphProto) -> None:
     """Put each node after those that it reads. FP16 converters leave them out of order."""
-    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
-    needs = {index: {makers[n] for n in inputs_of(node) if n in makers} for index, node in enumerate(graph.node)}
-    if any(need > index for index, needed in needs.items() for need in needed):
-        refill(graph.node, (graph.node[index] for index in TopologicalSorter(needs).static_order()))
+    producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    dependencies = {
+        index: {producers[name] for name in inputs_of(node) if name in producers}
+        for index, node in enumerate(graph.node)
+    }
+    if any(producer > index for index, needed in dependencies.items() for producer in needed):
+        refill(graph.node, (graph.node[index] for index in TopologicalSorter(dependencies).static_order()))
 
 
 def prune(graph: onnx.GraphProto) -> None:
-    """Drop the nodes and weights that no output needs, and the stale notes on tensor types."""
+    """Drop the nodes and weights that no output needs, and the stale `value_info`."""
     needed = {tensor.name for tensor in graph.output}
     nodes = []
     for node in reversed(graph.node):

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from drone_edge.model.graph import prune, refill
 
-_HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_WEIGHTED_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _FP16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -18,33 +18,34 @@ def to_fp16(model: onnx.ModelProto) -> None:
     graph = model.graph
     floats = _float_tensors(model)
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    halved = _network_nodes(graph, floats)
+    fp16_nodes = _network_nodes(graph, floats)
     nodes: list[onnx.NodeProto] = []
-    twins: dict[str, str] = {}
+    fp16_names: dict[str, str] = {}
 
-    def twin(name: str) -> str:
-        if name not in twins:
-            twins[name] = f"{name}/fp16"
+    def as_fp16(name: str) -> str:
+        if name not in fp16_names:
+            fp16_names[name] = f"{name}/fp16"
             if name in weights:
                 values = numpy_helper.to_array(weights[name]).clip(-_FP16_MAX, _FP16_MAX).astype(np.float16)
-                graph.initializer.append(numpy_helper.from_array(np.asarray(values), twins[name]))
+                graph.initializer.append(numpy_helper.from_array(np.asarray(values), fp16_names[name]))
             else:
-                nodes.append(helper.make_node("Cast", [name], [twins[name]], to=TensorProto.FLOAT16))
-        return twins[name]
+                nodes.append(helper.make_node("Cast", [name], [fp16_names[name]], to=TensorProto.FLOAT16))
+        return fp16_names[name]
 
     for index, node in enumerate(graph.node):
-        if index not in halved:
+        if index not in fp16_nodes:
             nodes.append(node)
             continue
         # Resize's other inputs are FP32 by definition.
         for slot, name in enumerate(node.input[: 1 if node.op_type == "Resize" else None]):
             if name in floats:
-                node.input[slot] = twin(name)
+                node.input[slot] = as_fp16(name)
         nodes.append(node)
         for slot, name in enumerate(node.output):
             if name in floats:
-                node.output[slot] = twins[name] = f"{name}/fp16"
-                nodes.append(helper.make_node("Cast", [twins[name]], [name], to=TensorProto.FLOAT))
+                fp16_names[name] = f"{name}/fp16"
+                node.output[slot] = fp16_names[name]
+                nodes.append(helper.make_node("Cast", [fp16_names[name]], [name], to=TensorProto.FLOAT))
     refill(graph.node, nodes)
     prune(graph)
 
@@ -57,16 +58,17 @@ def _float_tensors(model: onnx.ModelProto) -> set[str]:
 
 
 def _network_nodes(graph: onnx.GraphProto, floats: set[str]) -> set[int]:
-    """The nodes on a floating-point path from an input to a heavy layer. Arithmetic on shapes is on none."""
-    flowing = {tensor.name for tensor in graph.input} - {tensor.name for tensor in graph.initializer}
+    """Return the nodes on a floating-point path from an input to a weighted layer. Shape arithmetic is left out."""
+    from_input = {tensor.name for tensor in graph.input} - {tensor.name for tensor in graph.initializer}
     for node in graph.node:
-        if flowing.intersection(node.input):
-            flowing.update(floats.intersection(node.output))
-    feeding: set[str] = set()
+        if from_input.intersection(node.input):
+            from_input.update(floats.intersection(node.output))
+    to_layer: set[str] = set()
     found = set()
     for index, node in reversed(list(enumerate(graph.node))):
-        if flowing.intersection(node.input) and (node.op_type in _HEAVY or feeding.intersection(node.output)):
-            feeding.update(flowing.intersection(node.input))
+        leads_to_layer = node.op_type in _WEIGHTED_LAYERS or to_layer.intersection(node.output)
+        if leads_to_layer and from_input.intersection(node.input):
+            to_layer.update(from_input.intersection(node.input))
             if node.op_type != "Cast":
                 found.add(index)
     return found
@@ -79,9 +81,9 @@ def remove_quantisation(model: onnx.ModelProto) -> None:
     nodes = []
     for node in graph.node:
         if node.op_type == "DequantizeLinear" and node.input[0] in weights:
-            steps, scale = (numpy_helper.to_array(weights[name]) for name in node.input[:2])
+            quantised, scale = (numpy_helper.to_array(weights[name]) for name in node.input[:2])
             axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 1)
-            values = (steps.swapaxes(axis, -1) * scale).swapaxes(axis, -1) if scale.size > 1 else steps * scale
+            values = (quantised.swapaxes(axis, -1) * scale).swapaxes(axis, -1) if scale.size > 1 else quantised * scale
             graph.initializer.append(numpy_helper.from_array(np.asarray(values, scale.dtype), node.output[0]))
         elif node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             nodes.append(helper.make_node("Identity", node.input[:1], node.output))

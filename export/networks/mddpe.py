@@ -22,7 +22,8 @@ _RATIOS = ((2,), (2, 3), (2, 3), (2, 3), (2, 3), (2, 3), (2,), (2,))
 
 
 def _level(index: int) -> Level:
-    stride, (side, next_side) = 4 << index, _SIDES[index : index + 2]
+    stride = 4 << index
+    side, next_side = _SIDES[index : index + 2]
     extents = [(side, side), (math.sqrt(side * next_side),) * 2]
     for stretch in map(math.sqrt, _RATIOS[index]):
         extents += [(side * stretch, side / stretch), (side / stretch, side * stretch)]
@@ -38,7 +39,7 @@ def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, dilation: i
     return Conv2dNormActivation(inputs, outputs, size, stride, dilation=dilation, activation_layer=nn.Mish)
 
 
-class _Cascade(nn.ModuleList):
+class _DilatedCascade(nn.ModuleList):
     """Dilated convolutions in series. Returns the input and each one's result."""
 
     def __init__(self, channels: int) -> None:
@@ -56,11 +57,9 @@ class _Submap(nn.Module):
 
     def __init__(self, fine: int) -> None:
         super().__init__()
-        self.down, self.reduce, self.cascade = (
-            _conv(fine, fine, 3, 2, 2),
-            _conv(3 * fine, 2 * fine, 1),
-            _Cascade(2 * fine),
-        )
+        self.down = _conv(fine, fine, 3, 2, 2)
+        self.reduce = _conv(3 * fine, 2 * fine, 1)
+        self.cascade = _DilatedCascade(2 * fine)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
         return self.cascade(self.reduce(torch.cat([coarse, self.down(fine)], dim=1)))[-1]
@@ -77,7 +76,8 @@ class _Encoder(nn.Module):
 
     def __init__(self, width: int, blocks: tuple[int, ...]) -> None:
         super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(3, width, 7, 2, 3, bias=False), nn.BatchNorm2d(width)
+        self.conv1 = nn.Conv2d(3, width, 7, 2, 3, bias=False)
+        self.bn1 = nn.BatchNorm2d(width)
         self.layer1 = _stage(width, width, blocks[0], 1)
         self.layer2 = _stage(4 * width, 2 * width, blocks[1], 2)
         self.layer3 = _stage(8 * width, 4 * width, blocks[2], 2)
@@ -97,13 +97,14 @@ def _decoder(inputs: int) -> nn.Sequential:
 
 
 class MDDPE(nn.Module):
-    """For 512x512 images. `classes` does not count the background. The defaults are ResNet-50's."""
+    """The MDDPE detector, for 512x512 images. `classes` does not count the background. The defaults are ResNet-50's."""
 
     def __init__(self, classes: int, width: int = 64, blocks: tuple[int, ...] = (3, 4, 6)) -> None:
         super().__init__()
-        self.classes, channels = classes, 4 * width
+        self.classes = classes
+        channels = 4 * width
         self.encoder = _Encoder(width, blocks)
-        self.centre = _Cascade(4 * channels)
+        self.centre = _DilatedCascade(4 * channels)
         self.decoders = nn.ModuleList([_decoder(4 * channels), _decoder(2 * channels)])
         self.submaps = nn.ModuleList([_Submap(channels), _Submap(channels)])
         steps = range(len(LEVELS) - 1)
@@ -111,7 +112,7 @@ class MDDPE(nn.Module):
             nn.Sequential(_conv(channels, channels // 2, 1), _conv(channels // 2, channels, 3, 2)) for _ in steps
         )
         self.upward = nn.ModuleList(_conv(channels, channels, 3, 2, 2) for _ in steps)
-        self.downward = nn.ModuleList(_Cascade(channels) for _ in steps)
+        self.downward = nn.ModuleList(_DilatedCascade(channels) for _ in steps)
         self.finish = nn.ModuleList(_conv(channels, channels) for _ in LEVELS)
         self.locate, self.classify = (
             nn.ModuleList(nn.Conv2d(channels, len(level.anchors) * columns, 3, padding=1) for level in LEVELS)
@@ -119,15 +120,14 @@ class MDDPE(nn.Module):
         )
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """Box deltas (N, 4, anchors) and class probabilities (N, classes, anchors)."""
+        """Return box deltas (N, 4, anchors) and class probabilities (N, classes, anchors)."""
         deltas, logits = self.predict(image)
         return deltas.transpose(1, 2), logits.transpose(1, 2).softmax(dim=1)[:, 1:]
 
     def predict(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """For SSD's loss: deltas (N, anchors, 4) and logits (N, anchors, 1 + classes), the background first."""
-        maps = [
-            finish(features) for finish, features in zip(self.finish, self._recombine(self._maps(image)), strict=True)
-        ]
+        """Return deltas (N, anchors, 4) and logits (N, anchors, 1 + classes) for SSD's loss. Background is first."""
+        recombined = self._recombine(self._maps(image))
+        maps = [finish(features) for finish, features in zip(self.finish, recombined, strict=True)]
 
         def gather(heads: nn.ModuleList, columns: int) -> Tensor:
             parts = (head(features).permute(0, 2, 3, 1) for head, features in zip(heads, maps, strict=True))

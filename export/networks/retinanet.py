@@ -15,13 +15,16 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 from drone_edge.core.options import Temporal
 from drone_edge.export.feature_diff import FeatureDiff
 
-RESNET_50, RESNET_101 = (3, 4, 6, 3), (3, 4, 23, 3)
+RESNET_50 = (3, 4, 6, 3)
+RESNET_101 = (3, 4, 23, 3)
 
 Maps = list[Tensor]
 
 
 @dataclass(frozen=True)
 class Design:
+    """The choices that define a RetinaNet's architecture."""
+
     classes: int
     blocks: tuple[int, ...] = RESNET_50
     bottleneck: bool = True
@@ -38,10 +41,12 @@ class Design:
 
     @property
     def pyramid(self) -> range:
+        """The levels that the FPN makes, such as 3 for P3."""
         return range(2 if self.p2 else 3, 8 if self.p6_from else 6)
 
     @property
     def head_levels(self) -> tuple[int, ...]:
+        """The levels that the head reads."""
         return self.levels or tuple(self.pyramid)
 
     @property
@@ -51,7 +56,10 @@ class Design:
 
 
 class RetinaNet(nn.Module):
-    """`forward` streams, taking the earlier frame's features. `pair` is the paper's network on two frames."""
+    """A RetinaNet, for one frame or in one of the temporal forms.
+
+    `forward` takes an earlier frame's features, for streaming. `pair` takes two frames, as the thesis does.
+    """
 
     def __init__(self, design: Design) -> None:
         super().__init__()
@@ -59,7 +67,8 @@ class RetinaNet(nn.Module):
         resnet = ResNet(Bottleneck if design.bottleneck else BasicBlock, list(design.blocks))
         if design.stride_in_1x1:
             for stage in (resnet.layer2, resnet.layer3, resnet.layer4):
-                stage[0].conv1.stride, stage[0].conv2.stride = (2, 2), (1, 1)
+                stage[0].conv1.stride = (2, 2)
+                stage[0].conv2.stride = (1, 1)
         widths = {stage: resnet.inplanes >> (5 - stage) for stage in range(design.pyramid.start, 6)}
         top = None
         if design.p6_from:
@@ -77,23 +86,23 @@ class RetinaNet(nn.Module):
             self.merge = nn.Identity() if self.join.mode == "mean" else nn.Conv2d(2 * widths[stage], widths[stage], 1)
 
     def forward(self, image: Tensor, *earlier: Tensor) -> tuple[Tensor, ...]:
-        """Box deltas (N, 4, anchors), logits (N, classes, anchors), then the features for a later frame."""
+        """Return box deltas (N, 4, anchors), logits (N, classes, anchors), then the features for a later frame."""
         stages = self._early_stages(image)
-        remembered = self._remembered(stages)
-        outputs = self.head(self._head_inputs(stages, remembered, list(earlier)))
-        return outputs["bbox_regression"].transpose(1, 2), outputs["cls_logits"].transpose(1, 2), *remembered
+        states = self._state_maps(stages)
+        outputs = self.head(self._head_inputs(stages, states, list(earlier)))
+        return outputs["bbox_regression"].transpose(1, 2), outputs["cls_logits"].transpose(1, 2), *states
 
     def pair(self, image: Tensor, earlier_image: Tensor) -> tuple[Tensor, ...]:
-        """Box deltas and logits, with both frames passed through the shared layers."""
-        earlier = self._remembered(self._early_stages(earlier_image)) if self.design.temporal else []
+        """Return box deltas and logits, with both frames passed through the shared layers."""
+        earlier = self._state_maps(self._early_stages(earlier_image)) if self.design.temporal else []
         return self(image, *earlier)[:2]
 
     def _early_stages(self, image: Tensor) -> dict[int, Tensor]:
         body = self.backbone.body
         stem = body.maxpool(body.relu(body.bn1(body.conv1(image))))
-        return self._through({1: stem}, self.design.merge_stage or 5)
+        return self._run_stages({1: stem}, self.design.merge_stage or 5)
 
-    def _through(self, stages: dict[int, Tensor], last: int) -> dict[int, Tensor]:
+    def _run_stages(self, stages: dict[int, Tensor], last: int) -> dict[int, Tensor]:
         for stage in range(max(stages) + 1, last + 1):
             stages[stage] = self.backbone.body[f"layer{stage - 1}"](stages[stage - 1])
         return stages
@@ -104,7 +113,7 @@ class RetinaNet(nn.Module):
         by_level = dict(zip(design.pyramid, maps.values(), strict=False))
         return [by_level[level] for level in design.head_levels]
 
-    def _remembered(self, stages: dict[int, Tensor]) -> Maps:
+    def _state_maps(self, stages: dict[int, Tensor]) -> Maps:
         if stage := self.design.merge_stage:
             return [stages[stage]]
         return self._pyramid(stages) if self.design.temporal else []
@@ -112,7 +121,7 @@ class RetinaNet(nn.Module):
     def _head_inputs(self, stages: dict[int, Tensor], now: Maps, earlier: Maps) -> Maps:
         joined = [self.join(*pair) for pair in zip(now, earlier, strict=True)]
         if stage := self.design.merge_stage:
-            return self._pyramid(self._through(stages | {stage: self.merge(joined[0])}, 5))
+            return self._pyramid(self._run_stages(stages | {stage: self.merge(joined[0])}, 5))
         return joined or self._pyramid(stages)
 
 

@@ -65,7 +65,7 @@ def detect(tmp_path, capsys):
     """`drone-edge detect` on an image, as rows of x1, y1, x2, y2, score, class."""
 
     def run(model, pixels, *options):
-        Image.fromarray(pixels).save(image := tmp_path / "picture.png")
+        Image.fromarray(pixels).save(image := tmp_path / "image.png")
         capsys.readouterr()
         app(
             ["detect", str(image), "--model", str(model), "--json", "--device", "cpu", *options],

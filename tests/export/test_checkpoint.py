@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from drone_edge.core.errors import InputError
-from drone_edge.export.checkpoint import load_exactly, read_weights
+from drone_edge.export.checkpoint import load_strict, read_weights
 
 LAYER = torch.nn.Sequential(torch.nn.Linear(2, 3)).half().float()
 WEIGHTS = LAYER.state_dict()
@@ -76,4 +76,4 @@ def test_mismatched_weights_are_all_named():
     with pytest.raises(
         InputError, match=r"missing: 0.bias; unexpected: extra; wrong shape: 0.weight \(9,\) for \(3, 2\)"
     ):
-        load_exactly(LAYER, {"0.weight": torch.zeros(9), "extra": torch.zeros(1)})
+        load_strict(LAYER, {"0.weight": torch.zeros(9), "extra": torch.zeros(1)})

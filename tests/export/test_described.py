@@ -10,10 +10,10 @@ from drone_edge.export.feature_diff import FeatureDiff
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import load_model
 from tests.support.int8 import assert_builds_in_fp16_and_int8
-from tests.support.liven import liven
 from tests.support.models import frame_of
 from tests.support.oracles import assert_same, scene, tensor
 from tests.support.rtx import rtx_plan_bytes
+from tests.support.weights import rescale_weights
 
 SIZE = (128, 96)
 PIXELS = scene(SIZE)
@@ -97,7 +97,7 @@ class Temporal(Grid):
 
 
 def written(network, tmp_path, description=None):
-    liven(network, lambda: network.grid(tensor(PIXELS)), {"layer": (0, 1)})
+    rescale_weights(network, lambda: network.grid(tensor(PIXELS)), {"layer": (0, 1)})
     names = {"input_names": ["image"], "output_names": network.outputs}
     torch.onnx.export(network, (network.example,), tmp_path / "own.onnx", dynamo=False, **names)
     (tmp_path / "own.toml").write_text(COMMON + (description or network.description))
@@ -119,7 +119,7 @@ def test_layouts(tmp_path, export, detect, kind):
 def test_a_users_temporal_model_keeps_its_feature_diff(tmp_path, export):
     frames, network = [scene(SIZE, 5 + number) for number in range(4)], Temporal()
     example = tensor(frames[0]), torch.zeros(1, 4, 96, 128)
-    liven(network, lambda: network(*example), {"layer": (0, 1)})
+    rescale_weights(network, lambda: network(*example), {"layer": (0, 1)})
     names = {"input_names": ["image", "before"], "output_names": ["all", "now"]}
     torch.onnx.export(network, example, tmp_path / "own.onnx", **names)
     (tmp_path / "own.toml").write_text(COMMON + network.description)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from drone_edge.core.errors import InputError
-from drone_edge.export.detectron2 import read_config, renamed
+from drone_edge.export.detectron2 import read_config, to_torchvision_names
 from drone_edge.export.networks.retinanet import Design, RetinaNet
 from tests.support.oracles import assert_same, scene
 from tests.support.rtx import rtx_plan_bytes
@@ -81,6 +81,6 @@ def test_weights_take_the_networks_names(export):
     names = """backbone.bottom_up.stem.conv1.norm.running_var backbone.bottom_up.res3.0.shortcut.weight
     backbone.bottom_up.res5.0.shortcut.norm.bias backbone.bottom_up.res2.0.conv3.weight backbone.fpn_lateral3.bias
     backbone.fpn_output5.weight backbone.top_block.p7.bias head.cls_subnet.6.weight head.bbox_pred.bias pixel_mean"""
-    weights = renamed(dict.fromkeys(names.split()))
+    weights = to_torchvision_names(dict.fromkeys(names.split()))
     assert len(weights) == 9
     assert set(weights) < set(RetinaNet(Design(1, blocks=(1, 1, 1, 1))).state_dict())

@@ -8,8 +8,8 @@ from torchvision.ops import batched_nms
 from drone_edge.export.networks.mddpe import LEVELS, MDDPE
 from drone_edge.export.trace import IMAGENET
 from tests.support.int8 import assert_builds_in_fp16_and_int8
-from tests.support.liven import liven
 from tests.support.oracles import assert_same, scene, tensor
+from tests.support.weights import rescale_weights
 
 HEADS = {
     f"{name}.{level}": target for name, target in (("classify", (0, 0.7)), ("locate", (0, 1))) for level in range(8)
@@ -26,7 +26,7 @@ def ssd_anchors(image):
 def check_against_ssd(network, export, detect):
     pixels = scene((512, 512))
     image = tensor(pixels, IMAGENET.mean, IMAGENET.std)
-    liven(network, lambda: network(image), HEADS)
+    rescale_weights(network, lambda: network(image), HEADS)
     with torch.no_grad():
         (deltas,), (logits,) = network.predict(image)
     boxes, scores = BoxCoder((10, 10, 5, 5)).decode_single(deltas, ssd_anchors(image)), logits.softmax(1)[:, 1:]

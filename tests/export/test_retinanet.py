@@ -13,14 +13,14 @@ from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, LastLevelP6P7
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.export import from_retinanet
 from drone_edge.export.networks.retinanet import RESNET_101, Design, RetinaNet
-from drone_edge.export.trace import IMAGENET, detect_with
+from drone_edge.export.trace import IMAGENET, torch_detector
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import load_model
 from drone_edge.plugins.head import Limits
 from tests.support.int8 import assert_builds_in_fp16_and_int8
-from tests.support.liven import liven
 from tests.support.models import frame_of
 from tests.support.oracles import assert_same, scene, tensor
+from tests.support.weights import rescale_weights
 
 HEADS = {"cls_logits": (-6, 1.0), "bbox_reg": (0, 0.2)}
 SMALL = Design(classes=2, blocks=(1, 1, 1, 1), bottleneck=False, channels=32, head_convs=1)
@@ -40,7 +40,7 @@ def torchvision_retinanet(block, blocks, layers, top, sizes=None, ratios=None, n
 
 def check_against_torchvision(network, size, export, detect, *options):
     pixels = scene(size)
-    liven(network, lambda: network(tensor(pixels)), HEADS)
+    rescale_weights(network, lambda: network(tensor(pixels)), HEADS)
     with torch.no_grad():
         (found,) = network(tensor(pixels))
     model = export(network.state_dict(), "--labels", "drone,bird", *options)
@@ -86,7 +86,7 @@ def check_streaming(design, lag, export):
     frames = [scene((256, 160), 5 + number / 10) for number in range(7)]
     images = [tensor(frame, IMAGENET.mean, IMAGENET.std) for frame in frames]
     network = RetinaNet(design)
-    liven(network, lambda: network.pair(*images[:2]), HEADS)
+    rescale_weights(network, lambda: network.pair(*images[:2]), HEADS)
     path = export(
         network.state_dict(), "--labels", "drone,bird", "--lag", lag, *["--temporal", temporal] * ("mean" in temporal)
     )
@@ -95,7 +95,7 @@ def check_streaming(design, lag, export):
         5 if temporal == "pyramid" else 1
     )
     detector, limits = Detector(model, device="cpu"), Limits(model.spec.head.threshold(0.05), 256, 160)
-    two_frame = detect_with(network.pair, model.spec)
+    two_frame = torch_detector(network.pair, model.spec)
     for number, frame in enumerate(frames):
         expected = two_frame(images[number].numpy(), images[max(number - lag, 0)].numpy(), limits)
         assert_same(detector.detect(frame_of(frame, number)).rows, expected, at_least=3)
@@ -134,7 +134,7 @@ def test_full_size_resnet_101_with_p2_at_1080p(export, detect):
 
 def test_an_export_that_differs_from_its_source_is_refused(export, monkeypatch, tmp_path):
     network, level = RetinaNet(SMALL), from_retinanet._torchvision_level
-    liven(network, lambda: network(tensor(scene((256, 160)))), HEADS)
+    rescale_weights(network, lambda: network(tensor(scene((256, 160)))), HEADS)
     monkeypatch.setattr(
         from_retinanet, "_torchvision_level", lambda stride, sizes, ratios: level(stride, sizes, ratios[::-1])
     )
@@ -170,4 +170,4 @@ def test_weights_from_before_torchvision_0_13_get_todays_names():
         "head.regression_head.bbox_reg.bias",
     ]
     new = ["backbone.fpn.inner_blocks.0.0.weight", "head.regression_head.conv.3.0.bias", old[2]]
-    assert list(from_retinanet._under_current_names(dict.fromkeys(old))) == new
+    assert list(from_retinanet._to_current_names(dict.fromkeys(old))) == new

@@ -12,10 +12,10 @@ from drone_edge.images import to_pil
 from drone_edge.model.file import load_model
 from drone_edge.model.yolo import describe_yolo
 from tests.support.int8 import assert_builds_in_fp16_and_int8
-from tests.support.liven import liven
 from tests.support.media import shared
 from tests.support.oracles import assert_same, scene, tensor
 from tests.support.rtx import rtx_plan_bytes
+from tests.support.weights import rescale_weights
 
 ultralytics = pytest.importorskip("ultralytics")
 NAMES = {0: "bird", 1: "UAV", 2: "kite"}
@@ -31,7 +31,7 @@ def ultralytics_file(name, tmp_path, pixels, **options):
     )
     yolo.model.task, yolo.model.end2end = "detect", name == "yolo26n"
     heads = {f"cv{n}.{level}.2": target for n, target in ((2, (1.5, 0.5)), (3, (-3, 1))) for level in range(3)}
-    liven(yolo.model, lambda: yolo.model(tensor(pixels)), heads)
+    rescale_weights(yolo.model, lambda: yolo.model(tensor(pixels)), heads)
     return tmp_path / yolo.export(format="onnx", imgsz=pixels.shape[:2], simplify=False, verbose=False, **options)
 
 
@@ -89,7 +89,7 @@ def check_against_yolov5(config, side, tmp_path, export, detect, **scale):
     with open(f"{yolov5.__path__[0]}/models/{config}.yaml") as file:  # noqa: PTH123
         network, pixels = DetectionModel(yaml.safe_load(file) | scale, nc=3), scene((side, side))
     last = len(network.model) - 1
-    liven(network, lambda: network(tensor(pixels)), {f"{last}.m.{level}": (-1.5, 0.7) for level in range(3)})
+    rescale_weights(network, lambda: network(tensor(pixels)), {f"{last}.m.{level}": (-1.5, 0.7) for level in range(3)})
     network.model[-1].export = True
     with torch.no_grad():
         (expected,) = non_max_suppression(network(tensor(pixels))[0], max_det=1000)

@@ -3,10 +3,10 @@
 import torch
 
 
-def liven(network, run, heads):
-    """Scale each convolution so that its output has a spread of 1 when `run` is called.
+def rescale_weights(network, run, heads):
+    """Scale each convolution so that its output has a standard deviation of 1 when `run` is called.
 
-    `heads` maps the end of a layer's name to the mean and spread that it gets instead.
+    `heads` maps the end of a layer's name to the mean and standard deviation that it gets instead.
     """
     targets = {
         layer: next((target for end, target in heads.items() if name.endswith(end)), None)
@@ -19,9 +19,9 @@ def liven(network, run, heads):
             return output
         target = targets.pop(layer)
         raw = output - (0 if layer.bias is None else layer.bias[:, None, None])
-        mean, spread = target or (0, 1)
+        mean, std = target or (0, 1)
         centre = raw.mean((0, 2, 3)) * (target is not None and raw[0, 0].numel() > 1)
-        gain = spread / (raw - centre[:, None, None]).std()
+        gain = std / (raw - centre[:, None, None]).std()
         layer.weight *= gain
         if layer.bias is not None:
             layer.bias.copy_(mean - gain * centre)
