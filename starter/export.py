@@ -11,7 +11,9 @@ from drone_edge.plugins.head import Head, Level
 from drone_edge.plugins.preprocess import Normalisation
 from starter.network import ANCHOR_PX, FEATURES, GREY_MEAN, GREY_STD, LABELS, STRIDE, StarterNetwork
 
-_LOW, _HIGH = (STRIDE - ANCHOR_PX) / 2, (STRIDE + ANCHOR_PX) / 2
+# One square anchor, centred in its cell.
+_LOW = (STRIDE - ANCHOR_PX) / 2
+_HIGH = (STRIDE + ANCHOR_PX) / 2
 SPEC = ModelSpec(
     labels=LABELS,
     normalisation=Normalisation("grey", (GREY_MEAN,), (GREY_STD,), (GREY_MEAN,)),
@@ -32,7 +34,7 @@ def main() -> None:
     parser.add_argument("weights", type=Path)
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "edge/model/starter.onnx")
     args = parser.parse_args()
-    network = StarterNetwork().cap()
+    network = StarterNetwork().clip_activations()
     network.load_state_dict(torch.load(args.weights, map_location="cpu", weights_only=True))
     trace(network, SPEC).save(args.output)
 

@@ -15,40 +15,42 @@ FRAME_STEP = 2  # neighbouring frames are nearly alike, and half of them fit in 
 
 
 @dataclass(frozen=True)
-class Clip:
-    """Grey frames, and for each its objects as rows of centre x, centre y, width, height, class."""
+class GreyClip:
+    """A labelled clip, decoded into memory as grey frames."""
 
     frames: np.ndarray
-    objects: list[np.ndarray]
-    thermal: bool = False
-    subject: str = ""
+    objects: list[np.ndarray]  # for each frame, rows of centre x, centre y, width, height and class id
+    is_thermal: bool = False
+    subject: str = ""  # the class that was filmed
 
 
-def load_clips(labels_file: Path) -> list[Clip]:
+def load_clips(labels_file: Path) -> list[GreyClip]:
+    """Decode the videos of a COCO file, keeping one frame in every `FRAME_STEP`."""
     labels = json.loads(labels_file.read_bytes())
     objects = _objects_by_image(labels)
     image_ids = {(image["video_id"], image["frame_id"]): image["id"] for image in labels["images"]}
 
-    def load(video: dict) -> Clip:
-        numbers = range(0, video["frames"], FRAME_STEP)
-        frames = np.empty((len(numbers), video["height"], video["width"]), np.uint8)
+    def load(video: dict) -> GreyClip:
+        frame_ids = range(0, video["frames"], FRAME_STEP)
+        frames = np.empty((len(frame_ids), video["height"], video["width"]), np.uint8)
         capture = cv2.VideoCapture(str(labels_file.parent / video["file_name"]))
         for frame in frames:
             cv2.cvtColor(capture.read()[1], cv2.COLOR_BGR2GRAY, dst=frame)
             for _ in range(FRAME_STEP - 1):
                 capture.grab()
-        rows = [_table(objects[image_ids[video["id"], number]]) for number in numbers]
-        return Clip(frames, rows, video["sensor"] == "ir", video["subject"])
+        rows = [_table(objects[image_ids[video["id"], frame_id]]) for frame_id in frame_ids]
+        return GreyClip(frames, rows, video["sensor"] == "ir", video["subject"])
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(load, labels["videos"]))
 
 
-def load_stills(labels_file: Path) -> list[Clip]:
+def load_stills(labels_file: Path) -> list[GreyClip]:
+    """Read the photos of a COCO file, each as a clip of one frame."""
     labels = json.loads(labels_file.read_bytes())
     objects = _objects_by_image(labels)
     return [
-        Clip(
+        GreyClip(
             np.array([cv2.imread(str(labels_file.parent / image["file_name"]), cv2.IMREAD_GRAYSCALE)]),
             [_table(objects[image["id"]])],
         )
@@ -57,12 +59,13 @@ def load_stills(labels_file: Path) -> list[Clip]:
 
 
 def _objects_by_image(labels: dict) -> dict[int, list[tuple[float, ...]]]:
-    classes = {c["id"]: LABELS.index(c["name"]) for c in labels["categories"] if c["name"] in LABELS}
+    names = {category["id"]: category["name"] for category in labels["categories"]}
     objects: dict[int, list[tuple[float, ...]]] = defaultdict(list)
     for item in labels["annotations"]:
-        if item["category_id"] in classes:
-            x, y, w, h = item["bbox"]
-            objects[item["image_id"]].append((x + w / 2, y + h / 2, w, h, classes[item["category_id"]]))
+        name = names.get(item["category_id"])
+        if name in LABELS:
+            x, y, width, height = item["bbox"]
+            objects[item["image_id"]].append((x + width / 2, y + height / 2, width, height, LABELS.index(name)))
     return objects
 
 

@@ -9,30 +9,40 @@ LABELS = ("drone", "bird", "airplane", "helicopter")
 STRIDE = 8
 ANCHOR_PX = 24
 FEATURES = 32
-CEILINGS = (1.5, 1.5, 0.75)  # of the backbone's activations
-GREY_MEAN, GREY_STD = 128.0, 32.0
+ACTIVATION_LIMITS = (1.5, 1.5, 0.75)  # for each block of the backbone
+GREY_MEAN = 128.0
+GREY_STD = 32.0
 
 
 def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
+    """Return a convolution, followed by batch norm and a ReLU."""
     padding = (size - stride + 1) // 2
     layer = nn.Conv2d(inputs, outputs, size, stride, padding, bias=False)
     return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU())
 
 
-class Capped(nn.Module):
-    """A ReLU with a ceiling, which trains on INT8's steps. Uncapped, rare large values make those steps too coarse."""
+class ClippedReLU(nn.Module):
+    """A ReLU with an upper limit. In training it also rounds to INT8's steps (quantisation-aware training).
 
-    def __init__(self, ceiling: float) -> None:
+    Without the limit, rare large values would make those steps too coarse.
+    """
+
+    def __init__(self, limit: float) -> None:
         super().__init__()
-        self.ceiling = ceiling
+        self.limit = limit
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        values, step = values.clamp(0.0, self.ceiling), self.ceiling / 127
-        return values + ((values / step).round() * step - values).detach() if self.training else values
+        """Clip the values, and in training round them."""
+        values = values.clamp(0.0, self.limit)
+        if not self.training:
+            return values
+        step = self.limit / 127
+        rounding_error = (values / step).round() * step - values
+        return values + rounding_error.detach()  # the gradient passes straight through the rounding
 
 
 class StarterNetwork(nn.Module):
-    """Plain convolutions in multiples of 16 channels, which both CPUs and tensor cores run well."""
+    """The starter detector. Its plain convolutions have multiples of 16 channels, which suit CPUs and tensor cores."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,20 +57,21 @@ class StarterNetwork(nn.Module):
         nn.init.constant_(last.bias[4:5], -4.0)  # nearly every cell is empty
         self.head = nn.Sequential(conv(32, 32), last)
 
-    def cap(self) -> "StarterNetwork":
-        """The form that the second stage trains, and that ships."""
-        for block, ceiling in zip(self.backbone, CEILINGS, strict=True):
-            block[-1] = Capped(ceiling)
+    def clip_activations(self) -> "StarterNetwork":
+        """Replace the backbone's ReLUs with `ClippedReLU`. The second stage trains this form, and it is exported."""
+        for block, limit in zip(self.backbone, ACTIVATION_LIMITS, strict=True):
+            block[-1] = ClippedReLU(limit)
         return self
 
     def maps(self, features: torch.Tensor, earlier: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """Box deltas, an object logit and class logits for each cell."""
+        """Return box deltas, an object logit and class logits for each cell."""
         fine = self.fine(self.difference(features, earlier))
         middle = self.middle(fine)
         context = self.merge(middle + self.enlarge(self.coarse(middle)))
         return self.head(fine + self.enlarge(context)).split([4, 1, len(LABELS)], dim=1)
 
     def forward(self, image: torch.Tensor, earlier: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Return box deltas, class scores, and the features that a later frame takes as `earlier`."""
         features = self.backbone(image)
         deltas, objects, classes = (part.flatten(2) for part in self.maps(features, earlier))
         return deltas, objects.sigmoid() * classes.softmax(dim=1), features

@@ -1,1 +1,1 @@
-"""The recipe of the track verifier."""
+"""The recipe that trains the track verifier. See docs/model-card.md."""

@@ -7,24 +7,38 @@ import numpy as np
 import torch
 from torch import nn
 
-BATCH, FRESH, POOL = 128, 48, 30_000  # composing a sample costs more than learning from it, so each is used again
+BATCH_SIZE = 128
+# Generating an example costs more than learning from it, so examples stay in a pool and are used again.
+NEW_EXAMPLES_PER_STEP = 48
+POOL_SIZE = 30_000
 
-Sample = Callable[[np.random.Generator], tuple]  # a network's inputs, and then the kind
 
+def fit(
+    network: nn.Module,
+    generate: Callable[[np.random.Generator], tuple],
+    steps: int,
+    rng: np.random.Generator,
+    augment: Callable | None = None,
+) -> None:
+    """Train a classifier on the CPU.
 
-def fit(network: nn.Module, sample: Sample, steps: int, rng: np.random.Generator, vary: Callable | None = None) -> None:
+    `generate` returns one example: the network's inputs, and then the class id. `augment` changes a batch of inputs.
+    """
     network.to(memory_format=torch.channels_last).train()
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, steps, pct_start=0.08)
-    pool, losses, started = [sample(rng) for _ in range(10 * BATCH)], [], time.monotonic()
+    pool = [generate(rng) for _ in range(10 * BATCH_SIZE)]
+    losses = []
+    started = time.monotonic()
     for step in range(1, steps + 1):
-        pool += [sample(rng) for _ in range(FRESH)]
-        del pool[:-POOL]
-        *inputs, kinds = zip(*(pool[n] for n in rng.integers(len(pool), size=BATCH)), strict=True)
+        pool += [generate(rng) for _ in range(NEW_EXAMPLES_PER_STEP)]
+        del pool[:-POOL_SIZE]
+        examples = [pool[index] for index in rng.integers(len(pool), size=BATCH_SIZE)]
+        *inputs, class_ids = zip(*examples, strict=True)
         batch = [torch.from_numpy(np.array(part)).float() for part in inputs]
-        with torch.autocast("cpu", torch.bfloat16, enabled=batch[0].ndim == 4):  # only images can spare the precision
-            logits = network(*(vary(*batch) if vary else batch))
-        loss = nn.functional.cross_entropy(logits.float(), torch.tensor(kinds), label_smoothing=0.01)
+        with torch.autocast("cpu", torch.bfloat16, enabled=batch[0].ndim == 4):  # paths need FP32, and images do not
+            logits = network(*(augment(*batch) if augment else batch))
+        loss = nn.functional.cross_entropy(logits.float(), torch.tensor(class_ids), label_smoothing=0.01)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 # Each is one sensor's view of one scene.
-_SECOND = {
+_SECOND_FOLD_SCENES = {
     ("visible", "meadow"),
     ("visible", "airfield_clear"),
     ("ir", "heliport"),
@@ -15,9 +15,11 @@ _SECOND = {
 
 
 def fold_of(video: dict) -> int:
-    if (video["sensor"], video["scene"]) == ("ir", "forest_edge"):  # it holds every thermal drone, so goes by airframe
+    """Return the fold of a video, 0 or 1."""
+    scene = (video["sensor"], video["scene"])
+    if scene == ("ir", "forest_edge"):  # it holds every thermal drone, so it is split by airframe
         return int("Hubsan" not in (video.get("drone_type") or ""))
-    return int((video["sensor"], video["scene"]) in _SECOND)
+    return int(scene in _SECOND_FOLD_SCENES)
 
 
 def main() -> None:
@@ -25,10 +27,13 @@ def main() -> None:
     parser.add_argument("labels", type=Path)
     parser.add_argument("folder", type=Path)
     args = parser.parse_args()
-    labels, home = json.loads(args.labels.read_bytes()), args.labels.resolve().parent
+    labels = json.loads(args.labels.read_bytes())
+    data_folder = args.labels.resolve().parent
     for fold in (0, 1):
         videos = {
-            v["id"]: v | {"file_name": str(home / v["file_name"])} for v in labels["videos"] if fold_of(v) == fold
+            video["id"]: video | {"file_name": str(data_folder / video["file_name"])}
+            for video in labels["videos"]
+            if fold_of(video) == fold
         }
         images = {image["id"]: image for image in labels["images"] if image["video_id"] in videos}
         annotations = [item for item in labels["annotations"] if item["image_id"] in images]

@@ -1,4 +1,4 @@
-"""Compose flight paths: filmed ones, and simulated ones for the ways of flying that the footage lacks."""
+"""Generate the flight classifier's training paths. Some are recorded, and others simulate what the footage lacks."""
 
 import math
 from collections import defaultdict
@@ -7,102 +7,111 @@ from collections.abc import Sequence
 import numpy as np
 
 from drone_edge.verification.sampler import PATH_SAMPLES, relative
-from starter.chance import log_uniform, pick
-from starter.verifier.tracks import BIRD, CLUTTER, DRONE, Filmed
+from starter.randomness import log_uniform, pick, pick_index
+from starter.verifier.tracks import BIRD, CLUTTER, DRONE, RecordedTrack
 
-KIND_SHARES = (0.3, 0.25, 0.15, 0.1, 0.2)
-# The footage's drones are flown by hand and seldom rest. One that holds its place or follows a route must count too.
-SIMULATED_SHARES = (0.42, 0.15, 0.35, 0.15, 0.4)
-LENS_PX = 2.2  # the width that a point of light is measured to have
+# Both tuples have a value for each of `VERIFIER_CLASSES`.
+CLASS_FRACTIONS = (0.3, 0.25, 0.15, 0.1, 0.2)
+# The footage's drones are flown by hand and seldom rest. One that hovers or follows a route must count too.
+SIMULATED_FRACTIONS = (0.42, 0.15, 0.35, 0.15, 0.4)
+LENS_BLUR_PX = 2.2  # the span that a point of light is measured to have
 
 
-class Composer:
-    def __init__(self, filmed: Sequence[Filmed]) -> None:
-        self._ends: dict[int, list[tuple[Filmed, int]]] = defaultdict(list)
-        for track in filmed:
-            # Only the cameras that follow birds and aircraft are turned to a blank sky and panned.
-            if np.ptp(track.path[:, 3]) < 0.3 * len(track.path):
-                for look, kind in enumerate(track.kinds.tolist()):
-                    self._ends[kind].append((track, look))
+class PathGenerator:
+    """Generates any number of labelled flight paths from recorded tracks."""
 
-    def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-        kind = int(np.searchsorted(np.cumsum(KIND_SHARES[:-1]), rng.random()))
-        path = self._filmed(kind, rng)
+    def __init__(self, tracks: Sequence[RecordedTrack]) -> None:
+        # For each class id, every track and sample index at which a path may end.
+        self._ends: dict[int, list[tuple[RecordedTrack, int]]] = defaultdict(list)
+        for track in tracks:
+            # Only the cameras that follow birds and aircraft pan under a blank sky, so that would reveal the class.
+            unknown_shifts = np.ptp(track.path[:, 3])
+            if unknown_shifts < 0.3 * len(track.path):
+                for index, class_id in enumerate(track.class_ids.tolist()):
+                    self._ends[class_id].append((track, index))
+
+    def generate(self, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+        """Return a path of `PATH_SAMPLES` waypoints, and its class id."""
+        class_id = pick_index(CLASS_FRACTIONS, rng)
+        path = self._recorded_path(class_id, rng)
         times_s = np.abs(path[:, 0] - path[0, 0]) * log_uniform(0.85, 1.35, rng)
-        if rng.random() < SIMULATED_SHARES[kind]:
-            places = _simulated(kind, times_s, rng)
+        if rng.random() < SIMULATED_FRACTIONS[class_id]:
+            positions = _simulate(class_id, times_s, rng)
         else:
-            places = path[:, 1:3] / math.sqrt(max(path[:, 4].mean() ** 2 - LENS_PX**2, 2))
-            places *= log_uniform(0.5, 1.8, rng) * np.array([1, pick([1, 1, log_uniform(0.2, 1, rng)], rng)])
-            if kind == DRONE and rng.random() < 0.4:  # a heavier drone, flown more gently
-                slow = rng.uniform(0.3, 0.8)
-                places = np.column_stack([np.interp(times_s * slow, times_s, axis) for axis in places.T])
-        blind_share = pick([0, 0, 0, 0, 0, 0.1, 0.5, 1], rng)
-        if rng.random() < 0.06 + 0.3 * blind_share:
-            places += _pan(times_s, rng)
-        # Every kind comes in every size, and a dot's place is known only to a part of a pixel.
-        own_px = log_uniform(0.6, 12, rng)
-        width_px = math.hypot(own_px, LENS_PX * rng.uniform(0.9, 1.3))
-        places = places * own_px + rng.normal(0, width_px * log_uniform(0.004, 0.08, rng), places.shape)
-        blind = np.cumsum(rng.random(len(path)) < blind_share)
-        path = np.column_stack([times_s, places, blind, np.full(len(path), width_px)])
-        return relative(path[np.maximum(np.arange(len(path) - PATH_SAMPLES, len(path)), 0)]), kind
+            recorded_size_px = math.sqrt(max(path[:, 4].mean() ** 2 - LENS_BLUR_PX**2, 2))
+            positions = path[:, 1:3] / recorded_size_px
+            positions *= log_uniform(0.5, 1.8, rng) * np.array([1, pick([1, 1, log_uniform(0.2, 1, rng)], rng)])
+            if class_id == DRONE and rng.random() < 0.4:  # a heavier drone, flown more gently
+                pace = rng.uniform(0.3, 0.8)
+                positions = np.column_stack([np.interp(times_s * pace, times_s, axis) for axis in positions.T])
+        unknown_shift_fraction = pick([0, 0, 0, 0, 0, 0.1, 0.5, 1], rng)
+        if rng.random() < 0.06 + 0.3 * unknown_shift_fraction:
+            positions += _unmeasured_pan(times_s, rng)
+        # Every class comes in every size, and a dot's position is known only to a fraction of a pixel.
+        size_px = log_uniform(0.6, 12, rng)
+        span_px = math.hypot(size_px, LENS_BLUR_PX * rng.uniform(0.9, 1.3))
+        positions = positions * size_px + rng.normal(0, span_px * log_uniform(0.004, 0.08, rng), positions.shape)
+        unknown_shifts = np.cumsum(rng.random(len(path)) < unknown_shift_fraction)
+        path = np.column_stack([times_s, positions, unknown_shifts, np.full(len(path), span_px)])
+        latest = np.maximum(np.arange(len(path) - PATH_SAMPLES, len(path)), 0)  # a short path repeats its first row
+        return relative(path[latest]), class_id
 
-    def _filmed(self, kind: int, rng: np.random.Generator) -> np.ndarray:
-        """As many looks whatever the kind, since the length of a clip means nothing."""
-        wanted = pick([PATH_SAMPLES, int(rng.integers(1, PATH_SAMPLES)), int(rng.integers(1, 20))], rng)
+    def _recorded_path(self, class_id: int, rng: np.random.Generator) -> np.ndarray:
+        """Return part of a track. Its length is drawn alike for every class, as a clip's length means nothing."""
+        length = pick([PATH_SAMPLES, int(rng.integers(1, PATH_SAMPLES)), int(rng.integers(1, 20))], rng)
         for _ in range(6):
-            track, end = pick(self._ends[kind], rng)
-            if end >= wanted:
+            track, end = pick(self._ends[class_id], rng)
+            if end >= length:
                 break
-        looks = np.arange(end + 1)[:: pick([1, 1, 1, 1, 1, 2, 3], rng)]
-        looks = looks[(rng.random(len(looks)) < pick([1, 1, 1, 0.9, 0.6], rng)) | (looks == looks[-1])][-wanted:]
-        path = track.path[looks]
+        step = pick([1, 1, 1, 1, 1, 2, 3], rng)
+        indices = np.arange(end + 1)[::step]
+        is_kept = rng.random(len(indices)) < pick([1, 1, 1, 0.9, 0.6], rng)
+        is_kept[-1] = True
+        path = track.path[indices[is_kept][-length:]]
         return path[::-1] if rng.random() < 0.5 else path
 
 
-def _simulated(kind: int, times_s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Places in the object's widths."""
-    if kind == DRONE:
+def _simulate(class_id: int, times_s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a position for each time, in units of the object's size."""
+    if class_id == DRONE:
         speed = log_uniform(0.7, 40, rng)
-        return _legs(times_s, speed, 0.3, rng) + _wander(times_s, log_uniform(0.01, 0.3, rng), 0.4, rng)
-    if kind == BIRD:
+        return _route(times_s, speed, 0.3, rng) + _oscillation(times_s, log_uniform(0.01, 0.3, rng), 0.4, rng)
+    if class_id == BIRD:
         speed = log_uniform(3, 50, rng)
-        bob = _wander(times_s, log_uniform(0.03, 0.3, rng), 4, rng)
-        return _straight(times_s, speed, rng) + _wander(times_s, speed * log_uniform(0.02, 0.5, rng), 0.2, rng) + bob
-    if kind != CLUTTER:
-        return _straight(times_s, log_uniform(0.1, 20, rng), rng)
-    return pick(
-        [
-            _wander(times_s, log_uniform(0.002, 0.4, rng), log_uniform(0.3, 3, rng), rng),  # a branch or a mast
-            _straight(times_s, log_uniform(0.01, 0.5, rng), rng),  # a cloud
-            _legs(times_s, log_uniform(0.3, 5, rng), 0.4, rng) * (1, 0.3) + _wander(times_s, 0.1, 2, rng),  # a person
-            _wander(times_s, log_uniform(2, 30, rng), log_uniform(0.7, 3, rng), rng),  # an insect
-        ],
-        rng,
-    )
+        wing_beat = _oscillation(times_s, log_uniform(0.03, 0.3, rng), 4, rng)
+        course = _straight_line(times_s, speed, rng)
+        turns = _oscillation(times_s, speed * log_uniform(0.02, 0.5, rng), 0.2, rng)
+        return course + turns + wing_beat
+    if class_id != CLUTTER:
+        return _straight_line(times_s, log_uniform(0.1, 20, rng), rng)
+    branch = _oscillation(times_s, log_uniform(0.002, 0.4, rng), log_uniform(0.3, 3, rng), rng)
+    cloud = _straight_line(times_s, log_uniform(0.01, 0.5, rng), rng)
+    person = _route(times_s, log_uniform(0.3, 5, rng), 0.4, rng) * (1, 0.3) + _oscillation(times_s, 0.1, 2, rng)
+    insect = _oscillation(times_s, log_uniform(2, 30, rng), log_uniform(0.7, 3, rng), rng)
+    return pick([branch, cloud, person, insect], rng)
 
 
-def _straight(times_s: np.ndarray, speed: float, rng: np.random.Generator) -> np.ndarray:
+def _straight_line(times_s: np.ndarray, speed: float, rng: np.random.Generator) -> np.ndarray:
     return times_s[:, None] * rng.normal(0, speed, 2) * (1, 0.4)
 
 
-def _legs(times_s: np.ndarray, speed: float, rest_share: float, rng: np.random.Generator) -> np.ndarray:
-    """Straight legs and rests, with an eased change between them."""
-    velocities = rng.normal(0, speed, (5, 2)) * (1, 0.5) * (rng.random((5, 1)) > rest_share)
-    ease_s, changes_s = rng.uniform(0.15, 0.7), np.cumsum(rng.exponential(3.5, 4)) - 1
-    since_s = ease_s * np.logaddexp(0, (times_s[:, None] - changes_s) / ease_s)
-    return times_s[:, None] * velocities[0] + since_s @ np.diff(velocities, axis=0)
+def _route(times_s: np.ndarray, speed: float, rest_fraction: float, rng: np.random.Generator) -> np.ndarray:
+    """Return straight segments and rests, with a smooth change of velocity between them."""
+    velocities = rng.normal(0, speed, (5, 2)) * (1, 0.5) * (rng.random((5, 1)) > rest_fraction)
+    smoothing_s = rng.uniform(0.15, 0.7)
+    changes_s = np.cumsum(rng.exponential(3.5, 4)) - 1
+    since_change_s = smoothing_s * np.logaddexp(0, (times_s[:, None] - changes_s) / smoothing_s)
+    return times_s[:, None] * velocities[0] + since_change_s @ np.diff(velocities, axis=0)
 
 
-def _wander(times_s: np.ndarray, reach: float, hertz: float, rng: np.random.Generator) -> np.ndarray:
+def _oscillation(times_s: np.ndarray, amplitude: float, hertz: float, rng: np.random.Generator) -> np.ndarray:
     waves = np.sin(math.tau * (times_s[:, None] * hertz * rng.uniform(0.2, 1.3, 4) + rng.random(4)))
-    return waves @ rng.normal(0, reach / 2, (4, 2))
+    return waves @ rng.normal(0, amplitude / 2, (4, 2))
 
 
-def _pan(times_s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Camera motion that went unmeasured: a shove, or an unsteady hand."""
+def _unmeasured_pan(times_s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return camera motion that the ego-motion estimate missed: one push, or an unsteady hand."""
     if rng.random() < 0.5:
         progress = np.tanh((times_s - rng.uniform(0, times_s[-1] + 0.1)) / log_uniform(0.05, 0.5, rng))
         return progress[:, None] * rng.normal(0, log_uniform(0.5, 15, rng), 2)
-    return _wander(times_s, log_uniform(0.2, 5, rng), log_uniform(0.3, 2, rng), rng)
+    return _oscillation(times_s, log_uniform(0.2, 5, rng), log_uniform(0.3, 2, rng), rng)

@@ -1,8 +1,9 @@
-"""Follow the starter's own detections through labelled footage, so that training sees what the product will."""
+"""Record the starter's own tracks in labelled footage, so that training sees the same inputs as the product."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,57 +14,79 @@ from drone_edge.tracking.tracker import Tracker
 from drone_edge.verification.crops import CROP_PX, crop, view_px
 from drone_edge.verification.logits import VERIFIER_CLASSES
 from drone_edge.verification.sampler import CropSampler
-from starter.sprites import lift
+from starter.sprites import subtract_background
 
 DRONE, BIRD, AIRPLANE, HELICOPTER, CLUTTER = range(len(VERIFIER_CLASSES))
-UNSURE = -1
-PATCH_PX, PATCH_VIEWS = 64, 1.5  # a patch shows more than a crop, and more finely, to leave room for augmenting
+IGNORED = -1  # the class id of a sample that is not trained on
+# A patch shows more than a crop, and more finely, to leave room for augmentation.
+PATCH_PX = 64
+PATCH_VIEWS = 1.5  # the side of the square that a patch shows, over that of a crop
 PATCH_ZOOM = PATCH_PX / PATCH_VIEWS / CROP_PX
 
 
-@dataclass(frozen=True)
-class Filmed:
-    """One track, with a row for each look."""
+class Foregrounds(NamedTuple):
+    """A track's patches with their background subtracted."""
 
-    clip: str
-    thermal: bool
+    contrast: np.ndarray
+    is_valid: np.ndarray  # for each patch, whether the sky was plain enough to subtract
+
+
+@dataclass(frozen=True)
+class RecordedTrack:
+    """One track in the footage. Each array has a row for each sample."""
+
+    clip_name: str
+    is_thermal: bool
     patches: np.ndarray
     views_px: np.ndarray
-    path: np.ndarray
-    kinds: np.ndarray
+    path: np.ndarray  # rows of `TrackSample.waypoint`
+    class_ids: np.ndarray
+
+    @property
+    def spans_px(self) -> np.ndarray:
+        return self.path[:, 4]
 
     @cached_property
-    def lifted(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each patch's object without its background, and whether the sky was plain enough for that."""
-        cuts = [lift(patch.astype(np.float32)) for patch in self.patches]
+    def foregrounds(self) -> Foregrounds:
+        """Each patch's object without its background."""
+        contrasts = [subtract_background(patch.astype(np.float32)) for patch in self.patches]
         blank = np.zeros((PATCH_PX, PATCH_PX))
-        return np.array([blank if c is None else c for c in cuts], np.float16), np.array([c is not None for c in cuts])
+        return Foregrounds(
+            contrast=np.array([blank if contrast is None else contrast for contrast in contrasts], np.float16),
+            is_valid=np.array([contrast is not None for contrast in contrasts]),
+        )
 
 
-def follow(clip: Clip, detector: Detector) -> list[Filmed]:
-    tracker, sampler = Tracker(), CropSampler()
+def record_tracks(clip: Clip, detector: Detector) -> list[RecordedTrack]:
+    """Detect and track the objects in a clip, and give each sample the class of the label that it lies in."""
+    tracker = Tracker()
+    sampler = CropSampler()
     rows: dict[Track, list[tuple]] = defaultdict(list)
     for frame, labels in clip.frames():
-        tracker.update(detector.detect(frame), time_s := frame.captured.monotonic_s)
+        time_s = frame.captured.monotonic_s
+        tracker.update(detector.detect(frame), time_s)
         tracks = [track for track in tracker.tracks if track.is_visible]
-        if tracks and sampler.is_due(time_s):
-            for track, look in zip(tracks, sampler.sample([t.box for t in tracks], frame.image, time_s), strict=True):
-                view = view_px(track.box)
-                patch = crop(frame.image.brightness(), look.blob.centre, view * PATCH_VIEWS, PATCH_PX).round()
-                rows[track].append((patch.astype(np.uint8), view, look.waypoint, _kind(look.blob.centre, labels or ())))
-    return [_filmed(clip, looks) for looks in rows.values()]
+        if not tracks or not sampler.is_due(time_s):
+            continue
+        samples = sampler.sample([track.box for track in tracks], frame.image, time_s)
+        for track, sample in zip(tracks, samples, strict=True):
+            view = view_px(track.box)
+            patch = crop(frame.image.brightness(), sample.blob.centre, view * PATCH_VIEWS, PATCH_PX)
+            class_id = _class_id_at(sample.blob.centre, labels or ())
+            rows[track].append((patch.round().astype(np.uint8), view, sample.waypoint, class_id))
+    return [_from_rows(clip, track_rows) for track_rows in rows.values()]
 
 
-def _filmed(clip: Clip, looks: list[tuple]) -> Filmed:
-    patches, views_px, path, kinds = map(np.array, zip(*looks, strict=True))
-    # Labels have gaps, and some flying objects have none at all.
+def _from_rows(clip: Clip, rows: list[tuple]) -> RecordedTrack:
+    patches, views_px, path, class_ids = map(np.array, zip(*rows, strict=True))
+    # Labels have gaps, and some flying objects have none at all. So a sample with no label may not be clutter.
     may_be_drone = "DRONE" in clip.path.stem and np.ptp(path[:, 1:3], axis=0).max() > 12
-    if may_be_drone or (kinds != CLUTTER).mean() > 0.3:
-        kinds[kinds == CLUTTER] = UNSURE
-    return Filmed(clip.path.stem, clip.group == "ir", patches, views_px, path, kinds)
+    if may_be_drone or (class_ids != CLUTTER).mean() > 0.3:
+        class_ids[class_ids == CLUTTER] = IGNORED
+    return RecordedTrack(clip.path.stem, clip.group == "ir", patches, views_px, path, class_ids)
 
 
-def _kind(centre: complex, labels: Labels) -> int:
+def _class_id_at(centre: complex, labels: Labels) -> int:
     for x1, y1, x2, y2, name in labels:
         if x1 <= centre.real <= x2 and y1 <= centre.imag <= y2:
             return VERIFIER_CLASSES.index(name)
