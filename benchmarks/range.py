@@ -12,7 +12,7 @@ from PIL import Image
 
 from drone_edge.calibration.data.clip import Clip, Label, corners
 from drone_edge.calibration.data.reader import read_labelled_set
-from drone_edge.calibration.scoring.matching import holds
+from drone_edge.calibration.scoring.matching import boxes_contain
 from drone_edge.core.detections import centres
 from drone_edge.core.image import ImageBuffer
 from drone_edge.images import to_pil
@@ -42,7 +42,7 @@ def trials(clip: Clip, model: Model) -> list[tuple[float, bool]]:
             for shrink in set(SHRINKS) - alerted:
                 small = replace(frame, image=ImageBuffer.from_array(np.asarray(image.reduce(shrink))))
                 for alert in pipelines[shrink].process_frame(small).alerts:
-                    if holds(corners(drones), centres(shrink * np.array([alert.box]))).any():
+                    if boxes_contain(corners(drones), centres(shrink * np.array([alert.box]))).any():
                         alerted.add(shrink)
     return [(statistics.median(widths) / shrink, shrink in alerted) for shrink in SHRINKS if widths]
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from drone_edge.calibration.data.clip import Clip, corners
 from drone_edge.calibration.data.reader import read_set
-from drone_edge.calibration.scoring.matching import holds
+from drone_edge.calibration.scoring.matching import boxes_contain
 from drone_edge.core.detections import centres
 
 PEERS = ("SAHI", "Ultralytics", "OpenVINO")
@@ -62,7 +62,7 @@ def score(run: Run, clip: Clip, every: int) -> np.ndarray:
     """Objects found, objects, true detections, detections. A hit is of any class, and centred in a label."""
     counts = np.zeros(4)
     for number in (number for number in run.boxes if number >= FIRST_SCORED and number % every == 0):
-        inside = holds(corners(clip.truth.get(number, ())), centres(np.reshape(run.boxes[number], (-1, 4))))
+        inside = boxes_contain(corners(clip.truth.get(number, ())), centres(np.reshape(run.boxes[number], (-1, 4))))
         counts += inside.any(axis=0).sum(), inside.shape[1], inside.any(axis=1).sum(), inside.shape[0]
     return counts
 

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import torch
 
-from drone_edge.core.options import Temporal
+from drone_edge.core.options import TemporalFusion
 from drone_edge.export.networks.retinanet import RESNET_101, Design, RetinaNet
 from drone_edge.export.trace import trace
 from drone_edge.inference.cpu.backend import open_session
@@ -40,7 +40,7 @@ def _spec_with_states(shapes: list[tuple[int, int]]) -> ModelSpec:
 def main() -> None:
     print("| Form | Two frames, ms | Streaming, ms | Saving |\n|---|---|---|---|")
     rng = np.random.default_rng(0)
-    for form in Temporal:
+    for form in TemporalFusion:
         network = RetinaNet(Design(1, RESNET_101, temporal=form))
         two_frame = trace(TwoFrameNetwork(network), _spec_with_states([(3, 1)]))
         streaming = trace(network, _spec_with_states(network.state_shapes))

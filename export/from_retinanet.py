@@ -11,7 +11,7 @@ import torch
 from torchvision.models import detection
 
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import Temporal
+from drone_edge.core.options import TemporalFusion
 from drone_edge.export import detectron2
 from drone_edge.export.checkpoint import Weights, count_weights, load_strict, shape_of
 from drone_edge.export.networks.retinanet import Design, RetinaNet
@@ -96,17 +96,17 @@ def _to_current_names(weights: Weights) -> Weights:
     return weights
 
 
-def _infer_design(weights: Weights, temporal: Temporal | None) -> Design:
+def _infer_design(weights: Weights, temporal: TemporalFusion | None) -> Design:
     """Work out the network's design from the weights' names and shapes."""
     channels = shape_of(weights, "backbone.fpn.layer_blocks.0.0.weight")[0]
     head_channels, head_inputs, *_ = shape_of(weights, _TOWER.format(0))
     anchors = shape_of(weights, "head.regression_head.bbox_reg.weight")[0] // 4
     p6 = weights.get("backbone.fpn.extra_blocks.p6.weight")
     # The mean has no weights of its own, so the user must name it with --temporal.
-    inferred = Temporal.PYRAMID if head_inputs == 2 * channels else None
+    inferred = TemporalFusion.PYRAMID if head_inputs == 2 * channels else None
     if "merge.weight" in weights:
         is_res3 = len(weights["merge.weight"]) == shape_of(weights, "backbone.body.layer2.0.downsample.0.weight")[0]
-        inferred = Temporal.CONCAT_RES3 if is_res3 else Temporal.CONCAT_RES4
+        inferred = TemporalFusion.CONCAT_RES3 if is_res3 else TemporalFusion.CONCAT_RES4
     return Design(
         classes=shape_of(weights, "head.classification_head.cls_logits.weight")[0] // anchors,
         blocks=tuple(count_weights(weights, f"backbone.body.layer{stage}.{{}}.conv1.weight") for stage in range(1, 5)),

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import Arch, Temporal
+from drone_edge.core.options import Arch, TemporalFusion
 from drone_edge.model.file import Model
 from drone_edge.model.spec import ModelSpec, Size
 from drone_edge.plugins.head import Limits
@@ -28,7 +28,7 @@ class ExportRequest:
     size: Size | None = None
     anchor_sizes: Sequence[Sequence[float]] | None = None
     aspect_ratios: Sequence[Sequence[float]] | None = None
-    temporal: Temporal | None = None
+    temporal: TemporalFusion | None = None
     norm_eps: float | None = None
     lag: int | None = None
     min_score: float | None = None

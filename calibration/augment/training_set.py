@@ -16,7 +16,7 @@ from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.data.writer import new_folder, writing_set
 from drone_edge.calibration.progress import progress
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import Recipe, SetFormat
+from drone_edge.core.options import DatasetFormat, Recipe
 from drone_edge.images import to_pil
 from drone_edge.verification.policy import means_drone
 
@@ -27,7 +27,7 @@ _MAX_STEM_CHARS = 40  # file names have a limit in bytes
 
 
 def write_training_set(
-    data: Path, output: Path, recipes: Sequence[Recipe], set_format: SetFormat, seed: int, every_s: float
+    data: Path, output: Path, recipes: Sequence[Recipe], set_format: DatasetFormat, seed: int, every_s: float
 ) -> int:
     """Write the originals and their augmented copies, and return the number of originals.
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from drone_edge.calibration.data.clip import IGNORED, Label, Labels
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import SetFormat
+from drone_edge.core.options import DatasetFormat
 
 JPEG_QUALITY = 95
 
@@ -33,7 +33,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing_set(
-    folder: Path, set_format: SetFormat, class_names: Sequence[str], description: str
+    folder: Path, set_format: DatasetFormat, class_names: Sequence[str], description: str
 ) -> Iterator[Callable[[str, Image.Image, Labels], None]]:
     """Yield a function that adds an image to a new set. It takes a unique file stem, the image and its labels.
 
@@ -42,13 +42,13 @@ def writing_set(
     class_ids = {name: class_id for class_id, name in enumerate(class_names)}
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    for part in ("images", "labels") if set_format == SetFormat.YOLO else ("images",):
+    for part in ("images", "labels") if set_format == DatasetFormat.YOLO else ("images",):
         (folder / part).mkdir(parents=True)
 
     def add(stem: str, image: Image.Image, labels: Labels) -> None:
         image.save(folder / f"images/{stem}.jpg", quality=JPEG_QUALITY, subsampling=0)
         objects = [label for label in labels if label.name != IGNORED]
-        if set_format == SetFormat.YOLO:
+        if set_format == DatasetFormat.YOLO:
             lines = [_yolo_line(label, class_ids[label.name], image.size) for label in objects]
             (folder / f"labels/{stem}.txt").write_text("".join(lines))
             return
@@ -59,7 +59,7 @@ def writing_set(
             annotations.append(ids | _coco_box(label))
 
     yield add
-    if set_format == SetFormat.YOLO:  # JSON is YAML too, and quotes any name safely
+    if set_format == DatasetFormat.YOLO:  # JSON is YAML too, and quotes any name safely
         index = {"description": description, "train": "images", "val": "images", "names": list(class_names)}
         (folder / "data.yaml").write_text(json.dumps(index, indent=2) + "\n")
     else:

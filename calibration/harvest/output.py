@@ -14,7 +14,7 @@ from drone_edge.calibration.harvest.pseudo_labels import FrameCategory
 from drone_edge.calibration.harvest.selection import MAX_DOUBTFUL_FRAMES, FrameSelector, SelectedFrame
 from drone_edge.calibration.progress import progress
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import SetFormat
+from drone_edge.core.options import DatasetFormat
 from drone_edge.images import to_pil
 from drone_edge.model.file import Model
 
@@ -23,7 +23,7 @@ MAX_TILES = MAX_DOUBTFUL_FRAMES  # on one sheet, so that every doubtful frame is
 
 
 def write_selected_frames(
-    selector: FrameSelector, clips: Sequence[Clip], folder: Path, set_format: SetFormat, model: Model
+    selector: FrameSelector, clips: Sequence[Clip], folder: Path, set_format: DatasetFormat, model: Model
 ) -> None:
     """Write the training set, a separate set of the doubtful frames, and the contact sheets."""
     frames = [frame for category in FrameCategory for frame in selector.selected(category)]

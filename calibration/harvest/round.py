@@ -15,7 +15,7 @@ from drone_edge.calibration.harvest.summary import SUMMARY_NAME, HarvestSummary,
 from drone_edge.calibration.progress import progress
 from drone_edge.config.settings import Settings
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import SetFormat
+from drone_edge.core.options import DatasetFormat
 from drone_edge.model.file import Model, load_model
 from drone_edge.pipeline import Pipeline
 
@@ -29,7 +29,7 @@ class HarvestRequest:
     footage: Sequence[Path]
     background: Sequence[Path]
     output: Path
-    set_format: SetFormat
+    set_format: DatasetFormat
     previous: Path | None
     confident_score: float
     max_frames: int

@@ -20,7 +20,7 @@ from drone_edge.calibration.quantise.observers import RangeCollector
 from drone_edge.calibration.quantise.qdq import QdqQuantiser
 from drone_edge.calibration.scoring.matching import ClassMap
 from drone_edge.core.errors import DroneEdgeError, InputError
-from drone_edge.core.options import Device, Method, Reduced, Scan
+from drone_edge.core.options import CalibrationMethod, Device, ReducedPrecision, Scan
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model
 from drone_edge.model.precision import to_fp16
@@ -40,12 +40,12 @@ class CalibrationJob:
     """The arguments of `drone-edge calibrate`."""
 
     model: Model
-    precision: Reduced
+    precision: ReducedPrecision
     data: Sequence[Clip]
     check: Sequence[Clip] | None = None
     camera: str | None = None
     camera_s: float = 60.0
-    method: Method = Method.MIN_MAX
+    method: CalibrationMethod = CalibrationMethod.MIN_MAX
     frames: int = 500
     check_frames: int = 2000
     augment: bool = False
@@ -60,7 +60,7 @@ def calibrate(job: CalibrationJob, scratch: Path) -> Model:
     """
     if job.model.spec.precision != "fp32":
         raise InputError(f"the model is already {job.model.spec.precision}; start from the FP32 one")
-    is_int8 = job.precision == Reduced.INT8
+    is_int8 = job.precision == ReducedPrecision.INT8
     fp32 = _detector(job, job.model)
     class_map = ClassMap(Policy.for_model(job.model.spec, job.alert_on))
     class_map.check_names(job.check or ())
@@ -110,8 +110,8 @@ def _collect_frames(job: CalibrationJob, fp32: Detector, folder: Path) -> Calibr
     return frames
 
 
-def _refuse_overflow(collector: RangeCollector, precision: Reduced) -> None:
-    max_value = math.inf if precision == Reduced.INT8 else float(np.finfo(np.float16).max)
+def _refuse_overflow(collector: RangeCollector, precision: ReducedPrecision) -> None:
+    max_value = math.inf if precision == ReducedPrecision.INT8 else float(np.finfo(np.float16).max)
     for name, observer in collector.observers.items():
         if observer.peak >= max_value:
             raise DroneEdgeError(f"refused: the values of {name} are too large for {precision.name}")

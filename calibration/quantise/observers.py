@@ -10,7 +10,7 @@ from drone_edge.calibration.data.clip import corners
 from drone_edge.calibration.samples import Sample
 from drone_edge.core.detections import overlaps
 from drone_edge.core.image import ImageBuffer
-from drone_edge.core.options import Method
+from drone_edge.core.options import CalibrationMethod
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.scan import Canvas
@@ -51,12 +51,16 @@ class HistogramObserver:
         bins = (sampled * np.float32(_BINS / self._range) + _BINS).astype(np.intp)
         self._counts += np.bincount(bins, minlength=2 * _BINS + 1)[:-1]
 
-    def amax(self, method: Method) -> float:
+    def amax(self, method: CalibrationMethod) -> float:
         """Return the magnitude that maps to 127 in INT8."""
-        if method == Method.MIN_MAX or not self.peak:
+        if method == CalibrationMethod.MIN_MAX or not self.peak:
             return self.peak
         bin_width = self._range / _BINS
-        return self._percentile_amax(bin_width) if method == Method.PERCENTILE else self._entropy_amax(bin_width)
+        return (
+            self._percentile_amax(bin_width)
+            if method == CalibrationMethod.PERCENTILE
+            else self._entropy_amax(bin_width)
+        )
 
     def _percentile_amax(self, bin_width: float) -> float:
         cumulative = (self._counts[_BINS:] + self._counts[_BINS - 1 :: -1]).cumsum()  # by magnitude

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from drone_edge.calibration.scoring.matching import GroundTruth, holds, ratio
+from drone_edge.calibration.scoring.matching import GroundTruth, boxes_contain, ratio
 from drone_edge.core.detections import centres
 from drone_edge.pipeline import FrameResult
 
@@ -47,11 +47,11 @@ class ClipAlerts:
                 self._score_alert(centres(np.array([track.box])), drones, now_s)
 
     def _score_alert(self, centre: np.ndarray, drones: GroundTruth, now_s: float) -> None:
-        if holds(drones.boxes, centre).any() and self._first_drone_s is not None:
+        if boxes_contain(drones.boxes, centre).any() and self._first_drone_s is not None:
             self.true_alerts += 1
             if self.delay_s is None:
                 self.delay_s = now_s - self._first_drone_s
-        elif not holds(drones.ignored, centre).any():
+        elif not boxes_contain(drones.ignored, centre).any():
             self.false_alerts += 1
 
 

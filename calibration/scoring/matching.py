@@ -81,7 +81,7 @@ class ClassMap:
         return rows[rows[:, 5] == self.drone_id]
 
 
-def holds(boxes: np.ndarray, points: np.ndarray) -> np.ndarray:
+def boxes_contain(boxes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Return whether each box contains each point, with a row for each point."""
     return np.all((boxes[:, :2] <= points[:, None]) & (points[:, None] <= boxes[:, 2:]), axis=2)
 
@@ -95,7 +95,7 @@ def match_detections(rows: np.ndarray, truth: GroundTruth, rule: MatchRule) -> t
     box_centres = centres(boxes)
     if rule == "centre":
         distances = np.linalg.norm(box_centres[:, None] - centres(truth.boxes), axis=2)
-        similarity = holds(truth.boxes, box_centres) / (1 + distances)
+        similarity = boxes_contain(truth.boxes, box_centres) / (1 + distances)
     else:
         intersections = overlaps(boxes, truth.boxes)
         unions = areas(boxes)[:, None] + areas(truth.boxes) - intersections
@@ -103,7 +103,7 @@ def match_detections(rows: np.ndarray, truth: GroundTruth, rule: MatchRule) -> t
         similarity[similarity < MIN_IOU] = 0
     similarity[rows[:, 5:] != truth.classes] = 0
     scores = np.zeros(len(truth.boxes), np.float32)
-    is_false = holds(truth.ignored, box_centres).sum(axis=1) == 0
+    is_false = boxes_contain(truth.ignored, box_centres).sum(axis=1) == 0
     for row in np.flatnonzero(similarity.any(axis=1)):
         best = similarity[row].argmax()
         if similarity[row, best]:

@@ -5,14 +5,14 @@ from typer import Argument, Option
 
 from drone_edge.cli import shared
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import Recipe, SetFormat
+from drone_edge.core.options import DatasetFormat, Recipe
 
 
 def augment(
     data: Annotated[Path, Argument(help="Labelled images or videos.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
     recipe: Annotated[list[Recipe] | None, Option(help="May be repeated, for equal parts. [default: all]")] = None,
-    set_format: Annotated[SetFormat, Option("--format", help="How the labels are written.")] = SetFormat.COCO,
+    set_format: Annotated[DatasetFormat, Option("--format", help="How the labels are written.")] = DatasetFormat.COCO,
     seed: Annotated[int, Option(min=0, help="The same seed writes the same set.")] = 0,
     every: Annotated[float, Option(metavar="SECONDS", help="The least time between frames taken from a video.")] = 1.0,
 ) -> None:

@@ -5,14 +5,14 @@ from typer import Argument, Option
 
 from drone_edge.cli import shared
 from drone_edge.cli.settings import GivenSettings, takes_settings
-from drone_edge.core.options import Reduced
+from drone_edge.core.options import ReducedPrecision
 
 
 @takes_settings("scan", "state_dir", config_option=None)
 def build(
     given: GivenSettings,
     model: Annotated[Path | None, Argument(help="A model file. [default: the starter model]")] = None,
-    precision: Annotated[Reduced | None, Option(help="[default: int8 for an INT8 model, else fp16]")] = None,
+    precision: Annotated[ReducedPrecision | None, Option(help="[default: int8 for an INT8 model, else fp16]")] = None,
     size: Annotated[str, Option(metavar="WxH", help="The camera's frame size.")] = "1920x1080",
 ) -> None:
     """Build and check a TensorRT engine ahead of the first run."""

@@ -6,7 +6,7 @@ from typer import Argument, Option
 from drone_edge.cli import shared
 from drone_edge.cli.settings import GivenSettings, takes_settings
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import Method, Reduced
+from drone_edge.core.options import CalibrationMethod, ReducedPrecision
 
 
 @takes_settings("scan", "alert_on", config_option=None)
@@ -18,8 +18,8 @@ def calibrate(
     check: Annotated[
         Path | None, Option(metavar="LABELS", help="Judge by these labels, not FP32's detections.")
     ] = None,
-    precision: Reduced = Reduced.INT8,
-    method: Annotated[Method, Option(help="How activations' ranges are set.")] = Method.MIN_MAX,
+    precision: ReducedPrecision = ReducedPrecision.INT8,
+    method: Annotated[CalibrationMethod, Option(help="How activations' ranges are set.")] = CalibrationMethod.MIN_MAX,
     camera: Annotated[str | None, Option(metavar="SRC", help="Also gather varied frames from this camera.")] = None,
     camera_seconds: Annotated[float, Option(min=1, max=86400, help="How long to watch it.")] = 60,
     frames: Annotated[int, Option(min=40, max=100_000, help="The most frames that set the ranges.")] = 500,
@@ -55,7 +55,7 @@ def calibrate(
     _show_report(output, precision, reduced.spec.report or {})
 
 
-def _show_report(output: Path, precision: Reduced, report: dict[str, Any]) -> None:
+def _show_report(output: Path, precision: ReducedPrecision, report: dict[str, Any]) -> None:
     rows = [[name, *map(str, row.values())] for name, row in report["recall"].items()]
     rows.append(["false detections", "", str(report["false_by_fp32"]), str(report["false"])])
     title = f"Against {report['against']}, on {report['frames']} frames"

@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 
 from drone_edge.cli import shared
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import Arch, Temporal
+from drone_edge.core.options import Arch, TemporalFusion
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def export(
     aspect_ratios: Annotated[
         str | None, Option(metavar="0.5,1,2", help=f"Height over width. {_PER_LEVEL_HELP}")
     ] = None,
-    temporal: Annotated[Temporal | None, Option(help="Needed only for mean-res3, which has no weights.")] = None,
+    temporal: Annotated[TemporalFusion | None, Option(help="Needed only for mean-res3, which has no weights.")] = None,
     norm_eps: Annotated[
         float | None, Option(min=0, help="0 if tuned from torchvision's COCO_V1. [default: 1e-5]")
     ] = None,

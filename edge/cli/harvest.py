@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from drone_edge.cli import shared
 from drone_edge.cli.settings import DETECTION, ExplicitConfigOption, GivenSettings, takes_settings
-from drone_edge.core.options import SetFormat
+from drone_edge.core.options import DatasetFormat
 
 
 @takes_settings(*DETECTION, config_option=ExplicitConfigOption)
@@ -16,7 +16,7 @@ def harvest(
     background: Annotated[
         list[Path] | None, Option(metavar="PATH", help="Footage that holds no drone. May be repeated.")
     ] = None,
-    set_format: Annotated[SetFormat, Option("--format", help="How the labels are written.")] = SetFormat.COCO,
+    set_format: Annotated[DatasetFormat, Option("--format", help="How the labels are written.")] = DatasetFormat.COCO,
     previous: Annotated[Path | None, Option(metavar="DIR", help="The round before, to compare with.")] = None,
     confident: Annotated[float, Option(metavar="SCORE", help="The score that a label needs, 0 to 1.")] = 0.5,
     max_frames: Annotated[

@@ -39,7 +39,7 @@ class Arch(str, Enum):
     YOLO = "yolo"
 
 
-class Temporal(str, Enum):
+class TemporalFusion(str, Enum):
     """Where and how a model joins a frame's features with an earlier frame's."""
 
     PYRAMID = "pyramid"
@@ -48,7 +48,7 @@ class Temporal(str, Enum):
     CONCAT_RES4 = "concat-res4"
 
 
-class SetFormat(str, Enum):
+class DatasetFormat(str, Enum):
     """The label format of a data set."""
 
     COCO = "coco"
@@ -68,7 +68,7 @@ class Recipe(str, Enum):
     MDDPE = "mddpe"
 
 
-class Method(str, Enum):
+class CalibrationMethod(str, Enum):
     """How INT8 calibration chooses the range of an activation."""
 
     MIN_MAX = "minmax"
@@ -76,7 +76,7 @@ class Method(str, Enum):
     ENTROPY = "entropy"
 
 
-class Reduced(str, Enum):
+class ReducedPrecision(str, Enum):
     """A precision below FP32."""
 
     FP16 = "fp16"

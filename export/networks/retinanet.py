@@ -12,7 +12,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import Conv2dNormActivation
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from drone_edge.core.options import Temporal
+from drone_edge.core.options import TemporalFusion
 from drone_edge.export.feature_diff import FeatureDiff
 
 RESNET_50 = (3, 4, 6, 3)
@@ -37,7 +37,7 @@ class Design:
     head_convs: int = 4
     head_channels: int | None = None  # by default `channels`
     group_norm: bool = False
-    temporal: Temporal | None = None
+    temporal: TemporalFusion | None = None
 
     @property
     def pyramid(self) -> range:

@@ -15,7 +15,7 @@ from drone_edge.calibration.augment.training_set import write_training_set
 from drone_edge.calibration.data.clip import Label, corners
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import Recipe, SetFormat
+from drone_edge.core.options import DatasetFormat, Recipe
 from drone_edge.images import to_pil
 
 SIZE = 96, 64
@@ -180,7 +180,7 @@ def test_the_command_writes_a_set_that_reads_back(stills, tmp_path, form):
 
 def test_a_seed_writes_the_same_files(stills, tmp_path):
     def written(name, seed):
-        write_training_set(stills, tmp_path / name, list(Recipe), SetFormat.COCO, seed, 1.0)
+        write_training_set(stills, tmp_path / name, list(Recipe), DatasetFormat.COCO, seed, 1.0)
         return {path.name: path.read_bytes() for path in (tmp_path / name).rglob("*.*")}
 
     assert written("a", 3) == written("b", 3) != written("c", 4)
@@ -191,12 +191,12 @@ def test_a_sequence_is_thinned(stills, tmp_path, every_s, kept):
     for path in stills.glob("*.txt"):
         path.unlink()
     (stills / "groundtruth.txt").write_text("40,20,12,12\n" * 8)
-    assert write_training_set(stills, tmp_path / "out", [Recipe.GEOMETRIC], SetFormat.YOLO, 0, every_s) == kept
+    assert write_training_set(stills, tmp_path / "out", [Recipe.GEOMETRIC], DatasetFormat.YOLO, 0, every_s) == kept
 
 
 def test_a_set_without_labels_is_refused(stills, tmp_path):
     for path in stills.glob("*.txt"):
         path.unlink()
     with pytest.raises(InputError, match="has no labels"):
-        write_training_set(stills, tmp_path / "out", list(Recipe), SetFormat.COCO, 0, 1.0)
+        write_training_set(stills, tmp_path / "out", list(Recipe), DatasetFormat.COCO, 0, 1.0)
     assert not (tmp_path / "out").exists()

@@ -19,7 +19,7 @@ from drone_edge.calibration.samples import Reservoir, Sample, spaced_samples
 from drone_edge.camera.recording import read_frames
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.image import ImageBuffer
-from drone_edge.core.options import Method
+from drone_edge.core.options import CalibrationMethod
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model, load_model
@@ -36,7 +36,9 @@ def out(tmp_path):
     return tmp_path / "out/model.onnx"
 
 
-@pytest.mark.parametrize("options", [["--method", method.value] for method in Method] + [["--augment", "--frames", 40]])
+@pytest.mark.parametrize(
+    "options", [["--method", method.value] for method in CalibrationMethod] + [["--augment", "--frames", 40]]
+)
 def test_a_harmless_quantisation_is_written_with_its_report(command, spots_model, spots_set, out, options):
     printed = command("calibrate", spots_model(), "--data", spots_set, "--check", spots_set, "-o", out, *options)
     model = load_model(out)
@@ -185,11 +187,11 @@ def test_limits_do_not_depend_on_the_order_of_growth(seed):
     tensors = [rng.normal(0, 10.0 ** rng.uniform(-3, 3), 4000).astype(np.float32) for _ in range(5)]
     for tensor in tensors:
         observer.observe(tensor)
-    assert observer.amax(Method.MIN_MAX) == np.abs(tensors).max()
-    assert observer.amax(Method.PERCENTILE) == pytest.approx(np.abs(tensors).max(), rel=0.005)
+    assert observer.amax(CalibrationMethod.MIN_MAX) == np.abs(tensors).max()
+    assert observer.amax(CalibrationMethod.PERCENTILE) == pytest.approx(np.abs(tensors).max(), rel=0.005)
 
 
-@pytest.mark.parametrize("method", [Method.PERCENTILE, Method.ENTROPY])
+@pytest.mark.parametrize("method", [CalibrationMethod.PERCENTILE, CalibrationMethod.ENTROPY])
 def test_an_outlier_sets_only_the_min_max_range(method):
     rng, observer = np.random.default_rng(0), HistogramObserver()
     for _ in range(40):

@@ -26,7 +26,7 @@ from drone_edge.config.settings import load_settings
 from drone_edge.core.detections import Detections
 from drone_edge.core.errors import InputError
 from drone_edge.core.image import ImageBuffer
-from drone_edge.core.options import SetFormat
+from drone_edge.core.options import DatasetFormat
 from drone_edge.pipeline import Pipeline
 from tests.support.command import COMMAND, drone_edge, started
 from tests.support.media import wait_until
@@ -66,7 +66,7 @@ def site(tmp_path_factory):
 
 
 def harvest(site, output, **changes):
-    request = HarvestRequest([site], [site / "quiet.webm"], output, SetFormat.COCO, None, 0.5, 1000)
+    request = HarvestRequest([site], [site / "quiet.webm"], output, DatasetFormat.COCO, None, 0.5, 1000)
     return harvest_round(replace(request, **changes), load_settings({"model": site / "model.onnx"}, None))
 
 
@@ -82,7 +82,7 @@ def pseudo_labelled(frames, is_drone_free=False):
     return list(PseudoLabeller(pipeline, 0.5, is_drone_free).label_frames(results))
 
 
-@pytest.mark.parametrize("form", SetFormat)
+@pytest.mark.parametrize("form", DatasetFormat)
 def test_a_round_reads_back_with_the_doubtful_frames_outside_it(site, tmp_path, form):
     summary = harvest(site, tmp_path / "set", set_format=form)
     labels = labels_in(tmp_path / "set")

@@ -8,7 +8,7 @@ from drone_edge.calibration.data.clip import IGNORED, Label
 from drone_edge.calibration.data.reader import read_labelled_set, read_set
 from drone_edge.calibration.data.writer import new_folder, writing_set
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import SetFormat
+from drone_edge.core.options import DatasetFormat
 from tests.support.media import shared, square_video
 
 DRONE = Label(10, 20, 40, 30, "drone")
@@ -134,7 +134,7 @@ def test_bad_labels_are_named(tmp_path, files, message):
         labels_in(tmp_path)
 
 
-@pytest.mark.parametrize("form", SetFormat)
+@pytest.mark.parametrize("form", DatasetFormat)
 def test_a_written_set_reads_back(tmp_path, form):
     with new_folder(tmp_path / "set") as folder, writing_set(folder, form, ["a: b", "drone"], "test") as add:
         add("one", Image.new("RGB", (100, 50)), (DRONE,))

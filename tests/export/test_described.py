@@ -75,7 +75,7 @@ class Finished(Grid):
         return rows[:, :4], rows[:, 4], rows[:, 5].long()
 
 
-class Temporal(Grid):
+class TemporalFusion(Grid):
     description = """
     lag = 2
     states = [{ input = "before", output = "now", channels = 4, stride = 1 }]
@@ -117,7 +117,7 @@ def test_layouts(tmp_path, export, detect, kind):
 
 
 def test_a_users_temporal_model_keeps_its_feature_diff(tmp_path, export):
-    frames, network = [scene(SIZE, 5 + number) for number in range(4)], Temporal()
+    frames, network = [scene(SIZE, 5 + number) for number in range(4)], TemporalFusion()
     example = tensor(frames[0]), torch.zeros(1, 4, 96, 128)
     rescale_weights(network, lambda: network(*example), {"layer": (0, 1)})
     names = {"input_names": ["image", "before"], "output_names": ["all", "now"]}
