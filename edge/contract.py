@@ -145,6 +145,8 @@ class CameraHealth(Payload):
     frames: int
     dropped: int = Field(description="Frames skipped because a newer one had come")
     runtime: str
+    verifier_runtime: str | None = None
+    building: str | None = Field(default=None, description="The kind of engine that is being built")
     reconnects: int = 0
     inference_ms: float | None = Field(default=None, description="The median, lately")
     latency_ms: float | None = Field(default=None, description="From capture until tracked; the median, lately")

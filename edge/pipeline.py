@@ -26,6 +26,7 @@ from drone_edge.inference.worker_pool import can_share_frames, detect_in_paralle
 from drone_edge.model.file import Model
 from drone_edge.tracking.track import Track
 from drone_edge.tracking.tracker import Tracker, TrackerUpdate
+from drone_edge.verification.network import VerifierRunner
 from drone_edge.verification.policy import Classification, Policy
 from drone_edge.verification.verifier import Verifier
 
@@ -68,16 +69,25 @@ class Pipeline:
         masks: Sequence[Polygon] | None = None,
         camera: str = "cam0",
         require_drone_class: bool = True,
+        builds_in_background: bool = False,
     ) -> None:
         options = parse_options(AlertOptions, alert_on=alert_on, sensitivity=sensitivity)
         self.camera = camera
         self._zoning = parse_options(Zoning, zones=zones, masks=masks)
         self.detector = Detector(
-            model, scan=scan, sweep=sweep, min_score=min_score, device=device, state_dir=state_dir, zoning=self._zoning
+            model,
+            scan=scan,
+            sweep=sweep,
+            min_score=min_score,
+            device=device,
+            state_dir=state_dir,
+            zoning=self._zoning,
+            builds_in_background=builds_in_background,
         )
         self.policy = Policy.for_model(self.detector.model.spec, options.alert_on, options.sensitivity)
         if require_drone_class:
             self.policy.require_drone_class()
+        self.verifier_network = VerifierRunner()
         self._start_tracking()
 
     def __enter__(self) -> "Pipeline":
@@ -129,6 +139,8 @@ class Pipeline:
 
     def finish(self, frame: Frame, job: InferenceJob, outputs: Sequence[CanvasOutput]) -> FrameResult:
         """Step 3: turn the outputs of a frame's job into detections, tracks and alerts."""
+        if self.policy.is_verifiable:
+            self.verifier_network.follow(self.detector)
         return self.update(frame, self.detector.collect(job, outputs))
 
     def update(self, frame: Frame, detections: Detections) -> FrameResult:
@@ -161,12 +173,13 @@ class Pipeline:
         return self.reset()
 
     def close(self) -> None:
-        """Free the model's memory."""
+        """Free the models' memory."""
+        self.verifier_network.close()
         self.detector.close()
 
     def _start_tracking(self) -> None:
         self.tracker = Tracker()
-        self._verifier = Verifier(self.policy)
+        self._verifier = Verifier(self.policy, self.verifier_network)
         self._alert_engine = AlertEngine(self.camera, self.policy, self._zoning, self.tracker)
         self._frames = 0
         self._latest = None

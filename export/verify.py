@@ -40,7 +40,7 @@ def _verify_at(imported: ImportedModel, size: Size) -> int:
     for step, time_s in enumerate((4.0, 4.2)):
         image = ImageBuffer.from_array((scene.render(time_s) + noise[step]).clip(0, 255).astype(np.uint8))
         preprocess(image, plan.canvases[0], spec.normalisation, inputs[step, 0])
-        exported, _ = backend.infer(plan.canvases[0], [Pass(image, read=step, write=1 - step)], limits)
+        [(exported, _)] = backend.infer(plan.canvases, [[Pass(image, read=step, write=1 - step)]], limits)
     reference = imported.detect(inputs[1], inputs[0], limits)
     for first, second in ((exported, reference), (reference, exported)):
         best = first[:_COMPARED_DETECTIONS]

@@ -38,7 +38,9 @@ def measure_node(settings: Settings, seconds: float, stop: threading.Event) -> d
         executor = stack.enter_context(ThreadPoolExecutor(1))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         isolated = _isolated_settings(settings, folder, stack)
-        running = executor.submit(run_node, isolated, lambda _: None, stop, on_timing=timings.append)
+        running = executor.submit(
+            run_node, isolated, lambda _: None, stop, on_timing=timings.append, builds_in_background=False
+        )
         stack.callback(wait, [running])
         stack.callback(stop.set)
         while not wait([running], _POLL_S).done:

@@ -1,29 +1,71 @@
+import logging
+import threading
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from drone_edge.cli import shared
 from drone_edge.cli.settings import GivenSettings, takes_settings
+from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.options import ReducedPrecision
 
+if TYPE_CHECKING:
+    from drone_edge.inference.tensorrt.search import EngineSearch
 
-@takes_settings("scan", "state_dir", config_option=None)
+log = logging.getLogger(__name__)
+
+
+@takes_settings("scan", "state_dir")
 def build(
     given: GivenSettings,
-    model: Annotated[Path | None, Argument(help="A model file. [default: the starter model]")] = None,
-    precision: Annotated[ReducedPrecision | None, Option(help="[default: int8 for an INT8 model, else fp16]")] = None,
+    model: Annotated[Path | None, Argument(help="A model file. [default: the config's, or the starter]")] = None,
+    precision: Annotated[
+        ReducedPrecision | None, Option(help="Build only this. [default: all that the model allows]")
+    ] = None,
     size: Annotated[str, Option(metavar="WxH", help="The camera's frame size.")] = "1920x1080",
 ) -> None:
-    """Build and check a TensorRT engine ahead of the first run."""
-    from drone_edge.inference.scan import plan_scan
-    from drone_edge.inference.tensorrt.loader import EngineSlot
-    from drone_edge.model.file import load_model
+    """Build, check and time TensorRT engines ahead of the first run, and keep the fastest."""
+    from drone_edge.fleet.installed import as_service_user, default_config
 
     frame_size = shared.parse_size(size)
-    settings = given.load(model=model)
-    loaded = load_model(settings.model)
-    plan = plan_scan(settings.scan, frame_size, loaded.spec)
-    slot = EngineSlot(loaded, plan.size, settings.state_dir, precision.value if precision else None)
-    built = slot.provide(improve=True)
-    shared.show(f"{built.variant}: {slot.path}")
+    model = model and model.resolve()  # the service's user may not be able to stay in this folder
+    with as_service_user():
+        from drone_edge.inference.scan import input_shape
+        from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
+        from drone_edge.inference.tensorrt.search import EngineSearch
+        from drone_edge.model.file import load_model
+        from drone_edge.verification.network import VerifierNetwork
+
+        settings = replace(given, config=given.config or default_config()).load(model=model)
+        loaded = load_model(settings.model)
+        if precision == ReducedPrecision.INT8 and loaded.spec.precision != "int8":
+            raise InputError(f"an INT8 engine needs a model with Q/DQ nodes, and this one is {loaded.spec.precision}")
+        network = DetectorNetwork(loaded, *input_shape(settings.scan, frame_size, loaded.spec))
+        search = EngineSearch(network, settings.state_dir)
+        if precision:
+            search.families = [
+                each for each in search.families if each[0][0].is_int8 == (precision == ReducedPrecision.INT8)
+            ]
+        _build_all(search)
+        try:
+            _build_all(EngineSearch(VerifierNetwork(), settings.state_dir))
+        except DroneEdgeError as error:
+            log.warning("the verifier will run on the CPU: %s", error)
+
+
+def _build_all(search: "EngineSearch") -> None:
+    """Build every variant that has not yet succeeded, and print the fastest engine. Raise if none of them works."""
+    search.forget(failures=True)
+    if search.cache.read_engine() is None:
+        search.forget(failures=False)
+    while search.build_next(threading.Event()):
+        pass
+    records = search.cache.records()
+    asked = [records.get(str(variant)) for family in search.families for group in family for variant in group]
+    built = search.cache.read_engine()
+    if built is None or not any(record and not record.failure for record in asked):
+        raise DroneEdgeError(search.failures()[0])
+    search.cache.remove_unused(in_use=())
+    shared.show(f"{built.variant}: {search.cache.engine_path}")

@@ -24,8 +24,6 @@ class Pass(NamedTuple):
 class Backend(Protocol):
     """Runs one model at one input size, for one stream."""
 
-    fallbacks: list[str]  # each way in which it falls short of what was intended
-
     def load(self, image: ImageBuffer) -> ImageBuffer:
         """Put an image where the other methods can read it."""
 
@@ -33,9 +31,13 @@ class Backend(Protocol):
         """Measure the motion between two loaded images, as `cell_changes` does."""
 
     def infer(
-        self, canvas: Canvas, passes: Sequence[Pass], limits: Limits, heads: list[Heads] | None = None
-    ) -> CanvasOutput:
-        """Run one or two passes on a canvas, and NMS on the last. Its raw outputs are added to `heads`."""
+        self,
+        canvases: Sequence[Canvas],
+        passes: Sequence[Sequence[Pass]],
+        limits: Limits,
+        heads: list[Heads] | None = None,
+    ) -> list[CanvasOutput]:
+        """Run each canvas's one or two passes, and NMS on the last. The raw outputs are added to `heads`."""
 
     def close(self) -> None:
         """Free the buffers."""

@@ -1,32 +1,25 @@
 """The detector: it runs a model on images or frames, and returns the objects that it finds."""
 
-import logging
 import os
-import threading
 from collections.abc import Sequence
 
 from drone_edge.config.detection import DetectorOptions, parse_options
 from drone_edge.core.detections import Detections
-from drone_edge.core.errors import DroneEdgeError
 from drone_edge.core.frame import Frame
 from drone_edge.core.image import ImageBuffer
-from drone_edge.core.options import Device
 from drone_edge.core.zones import Zoning
 from drone_edge.images import ImageLike, to_buffer
 from drone_edge.inference.backend import Backend, CanvasOutput, Heads
-from drone_edge.inference.cpu.backend import CpuBackend
 from drone_edge.inference.job import InferenceJob
 from drone_edge.inference.merging import merge_canvases
-from drone_edge.inference.scan import Plan, plan_scan
+from drone_edge.inference.scan import Plan, input_shape, plan_scan
 from drone_edge.inference.scanner import Scanner
+from drone_edge.inference.selector import ON_CPU, BackendSelector
 from drone_edge.inference.stopwatch import Stopwatch
-from drone_edge.inference.tensorrt.loader import has_tensorrt, is_jetson, open_engine_backend
 from drone_edge.model.file import Model, load_model
 from drone_edge.model.spec import Size
 from drone_edge.tracking.track import Track
 from drone_edge.tracking.tracker import Tracker
-
-log = logging.getLogger(__name__)
 
 
 class Detector:
@@ -49,20 +42,20 @@ class Detector:
         state_dir: str | os.PathLike[str] | None = None,
         zoning: Zoning | None = None,
         threads: int | None = None,
+        builds_in_background: bool = False,
     ) -> None:
         self.options = parse_options(
             DetectorOptions, scan=scan, sweep=sweep, min_score=min_score, device=device, state_dir=state_dir
         )
         self.model = model if isinstance(model, Model) else load_model(model)
         self.min_score = self.model.spec.min_score if self.options.min_score is None else self.options.min_score
-        self.runtime = "not started"
-        self.fallbacks: list[str] = []  # each way in which the runtime falls short of the one intended
+        self.builds_in_background = builds_in_background
         self.stopwatch = Stopwatch()
-        self.awaiting_engine = threading.Event()  # set while an engine is being built, here or by another process
+        self._selector = BackendSelector(self.model, self.options, self.stopwatch, threads, builds_in_background)
+        self.awaiting_engine = self._selector.awaiting_engine
         self._zoning = zoning or Zoning()
-        self._threads = threads
-        self._backend: Backend | None = None
-        self._input_size = (0, 0)
+        self._frame_size = (0, 0)
+        self._input_shape = (0, 0), False
         self._scanner: Scanner | None = None
         self._own_tracker = Tracker()  # only for `detect`, whose caller has none
 
@@ -82,6 +75,25 @@ class Detector:
         return self.model.spec.labels
 
     @property
+    def runtime(self) -> str:
+        """What ran the latest frame."""
+        return self._selector.runtime
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.runtime.startswith("TensorRT")
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """Each way in which the runtime falls short of the one intended."""
+        return self._selector.fallbacks
+
+    @property
+    def building(self) -> str | None:
+        """The kind of engine that is being built for it."""
+        return self._selector.building
+
+    @property
     def canvases_per_frame(self) -> float:
         """The mean over the latest frames."""
         return self._scanner.canvases_per_frame if self._scanner else 0.0
@@ -95,7 +107,7 @@ class Detector:
     def is_stateless_on_cpu(self) -> bool:
         """Whether frames like the latest run on the CPU, each without regard to those before it."""
         is_focus = self._scanner and self._scanner.is_focus
-        return isinstance(self._backend, CpuBackend) and not (is_focus or self.model.spec.states)
+        return self.runtime == ON_CPU and not (is_focus or self.model.spec.states)
 
     def plan(self, frame_size: Size) -> Plan:
         """Return the plan that shows all of a frame of this size to the model."""
@@ -103,7 +115,7 @@ class Detector:
 
     def upload(self, image: ImageBuffer) -> ImageBuffer:
         """Put an image where the GPU can read it, if one is in use. Another thread may do so during a detection."""
-        return backend.load(image) if (backend := self._backend) else image
+        return backend.load(image) if (backend := self._selector.backend) else image
 
     def detect(self, frame: Frame, heads: list[Heads] | None = None) -> Detections:
         """Find the objects in a stream's next frame. If `heads` is given, the raw outputs are added to it."""
@@ -120,13 +132,15 @@ class Detector:
     ) -> Detections:
         """Find the objects in all of one image. The next frame for `detect` then starts a new stream."""
         self._scanner = None
-        job = self._new_scanner(image.size).still_job(image, earlier)
+        job = self._new_scanner(image.size, self._select_backend(image.size)).still_job(image, earlier)
         return self.collect(job, job.run(heads))
 
     def prepare(self, frame: Frame, tracks: Sequence[Track]) -> InferenceJob:
         """Plan the model's work on a stream's next frame. `tracks` tells the focus scan where to look."""
-        if not self._scanner or self._scanner.frame_size != frame.image.size:
-            self._scanner = self._new_scanner(frame.image.size)
+        size = frame.image.size
+        backend = self._select_backend(size)
+        if not self._scanner or (self._scanner.frame_size, self._scanner.backend) != (size, backend):
+            self._scanner = self._new_scanner(size, backend)
         return self._scanner.next_job(frame, tracks)
 
     def collect(self, job: InferenceJob, outputs: Sequence[CanvasOutput]) -> Detections:
@@ -147,36 +161,13 @@ class Detector:
     def close(self) -> None:
         """Free the model's memory. The next image sets the detector up again."""
         self._scanner = None
-        if self._backend:
-            self._backend.close()
-            self._backend = None
+        self._selector.close()
 
-    def _new_scanner(self, frame_size: Size) -> Scanner:
-        input_size = self.plan(frame_size).size
-        if not self._backend or input_size != self._input_size:
-            self.close()
-            self._backend = self._open_backend(input_size)
-            self._input_size = input_size
-            self.fallbacks = self._backend.fallbacks
-        return Scanner(self.model.spec, frame_size, self.options, self._zoning, self._backend, self.stopwatch)
+    def _select_backend(self, frame_size: Size) -> Backend:
+        if frame_size != self._frame_size:
+            self._input_shape = input_shape(self.options.scan, frame_size, self.model.spec)
+            self._frame_size = frame_size
+        return self._selector.select(*self._input_shape)
 
-    def _open_backend(self, size: Size) -> Backend:
-        device = self.options.device
-        fallbacks = []
-        if device == Device.GPU or (device == Device.AUTO and (is_jetson() or has_tensorrt())):
-            try:
-                backend, variant = open_engine_backend(
-                    self.model, size, self.options.state_dir, self.stopwatch, self.awaiting_engine
-                )
-            except Exception as error:  # whatever went wrong, slow detection is better than none
-                if device == Device.GPU:
-                    raise DroneEdgeError(str(error)) from error
-                fallbacks = [f"running on the CPU: {error}"]
-                log.warning("%s", *fallbacks)
-            else:
-                self.runtime = f"TensorRT, {variant}"
-                return backend
-        self.runtime = "ONNX Runtime, CPU"
-        on_cpu = CpuBackend(self.model, size, self.stopwatch, self._threads)
-        on_cpu.fallbacks = fallbacks
-        return on_cpu
+    def _new_scanner(self, frame_size: Size, backend: Backend) -> Scanner:
+        return Scanner(self.model.spec, frame_size, self.options, self._zoning, backend, self.stopwatch)

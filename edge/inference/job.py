@@ -26,7 +26,4 @@ class InferenceJob:
 
     def run(self, heads: list[Heads] | None = None) -> list[CanvasOutput]:
         """Run the model on each canvas. If `heads` is given, the raw outputs are added to it."""
-        return [
-            self.backend.infer(canvas, passes, self.limits, heads)
-            for canvas, passes in zip(self.plan.canvases, self.passes, strict=True)
-        ]
+        return self.backend.infer(self.plan.canvases, self.passes, self.limits, heads)

@@ -63,6 +63,12 @@ def plan_scan(scan: Scan, frame_size: Size, spec: ModelSpec) -> Plan:
     return _plan_tiles(frame_size, tile_size, spec)
 
 
+def input_shape(scan: Scan, frame_size: Size, spec: ModelSpec) -> tuple[Size, bool]:
+    """Return the size of the model's input, and whether each canvas is paired with one of an earlier frame."""
+    is_paired = bool(spec.states) and choose_scan(scan, frame_size, spec) == Scan.FOCUS
+    return plan_scan(scan, frame_size, spec).size, is_paired
+
+
 def spread_starts(length: int, piece: int, overlap: float) -> list[int]:
     """Return the starts of the fewest evenly spaced pieces that cover a length and overlap by at least `overlap`."""
     steps = math.ceil((length - piece) / (piece - overlap)) if length > piece else 0

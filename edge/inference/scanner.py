@@ -41,7 +41,7 @@ class Scanner:
         self._sweep_s = options.sweep
         self._min_score = spec.min_score if options.min_score is None else options.min_score
         self._zoning = zoning
-        self._backend = backend
+        self.backend = backend
         self._stopwatch = stopwatch
         self._full_plan = plan_scan(options.scan, frame_size, spec)
         self._history = FrameHistory(spec.lag if spec.states else 1, keeps_images=self.is_focus)
@@ -61,7 +61,7 @@ class Scanner:
     def next_job(self, frame: Frame, tracks: Sequence[Track]) -> InferenceJob:
         """Plan the stream's next frame. Under focus, each of the tracks gets a crop when it is due one."""
         with self._stopwatch("upload"):
-            image = self._backend.load(frame.image)
+            image = self.backend.load(frame.image)
         self._history.add(frame, image)
         if self.is_focus:
             plan = self._plan_focus(frame, image, tracks)
@@ -75,8 +75,8 @@ class Scanner:
 
     def still_job(self, image: ImageBuffer, earlier: ImageBuffer | None) -> InferenceJob:
         """Plan all of an image that is no part of the stream."""
-        image = self._backend.load(image)
-        passes = pair(image, self._backend.load(earlier) if earlier else image)
+        image = self.backend.load(image)
+        passes = pair(image, self.backend.load(earlier) if earlier else image)
         return self._job(self._full_plan, [passes] * len(self._full_plan.canvases), finds_faint=False)
 
     def note_candidates(self, merged: MergedRows) -> None:
@@ -88,7 +88,7 @@ class Scanner:
     def _plan_focus(self, frame: Frame, image: ImageBuffer, tracks: Sequence[Track]) -> Plan:
         previous = self._history.previous
         with self._stopwatch("motion"):
-            changes = self._backend.changes(image, previous) if previous else None
+            changes = self.backend.changes(image, previous) if previous else None
         with self._stopwatch("planning"):
             if not self._history.step or self._planner is None:
                 self._planner = Planner(self._full_plan, self._zoning.masked(self.frame_size), self._sweep_s)
@@ -98,4 +98,4 @@ class Scanner:
         if not self._spec.states:  # only a temporal model needs an earlier frame, or slots
             passes = [[Pass(canvas_passes[-1].image)] for canvas_passes in passes]
         limits = plan.limits(self._spec.head, self._min_score * (FAINT_FRACTION if finds_faint else 1))
-        return InferenceJob(self._backend, self.frame_size, plan, passes, limits, not self._history.step, finds_faint)
+        return InferenceJob(self.backend, self.frame_size, plan, passes, limits, not self._history.step, finds_faint)

@@ -1,6 +1,6 @@
 """Small edits to ONNX graphs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -84,3 +84,12 @@ def prune(graph: onnx.GraphProto) -> None:
     refill(graph.node, reversed(nodes))
     refill(graph.initializer, (tensor for tensor in graph.initializer if tensor.name in needed))
     del graph.value_info[:]
+
+
+def rename_tensors(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    """Rename tensors where nodes read or write them, nested graphs included."""
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for attribute in node.attribute:
+            rename_tensors(attribute.g, names)

@@ -1,10 +1,12 @@
-"""Change the number types in a graph. Its inputs and outputs stay FP32."""
+"""Change the number types in a graph."""
+
+from collections.abc import Collection
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from drone_edge.model.graph import prune, refill
+from drone_edge.model.graph import prune, refill, rename_tensors
 
 _WEIGHTED_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _FP16_MAX = float(np.finfo(np.float16).max)
@@ -91,3 +93,42 @@ def remove_quantisation(model: onnx.ModelProto) -> None:
             nodes.append(node)
     refill(graph.node, nodes)
     prune(graph)
+
+
+def set_fp16_interface(model: onnx.ModelProto, kept_fp32: Collection[str]) -> None:
+    """Make a graph's FP32 inputs and outputs FP16, apart from those named. Inside, each keeps its type."""
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs, outputs = (
+        [tensor for tensor in tensors if _is_fp32(tensor) and tensor.name not in (*kept_fp32, *weights)]
+        for tensors in (graph.input, graph.output)
+    )
+    inner = {tensor.name: f"{tensor.name}/fp32" for tensor in (*inputs, *outputs)}
+    rename_tensors(graph, inner)
+    for tensor in (*inputs, *outputs):
+        tensor.type.tensor_type.elem_type = TensorProto.FLOAT16
+    to_inner = [helper.make_node("Cast", [each.name], [inner[each.name]], to=TensorProto.FLOAT) for each in inputs]
+    to_outer = [helper.make_node("Cast", [inner[each.name]], [each.name], to=TensorProto.FLOAT16) for each in outputs]
+    # What would be cast straight back to FP16 reads the input itself.
+    sources = {inner[tensor.name]: tensor.name for tensor in inputs}
+    for node in graph.node:
+        if node.op_type == "Cast" and helper.get_node_attr_value(node, "to") == TensorProto.FLOAT16:
+            node.input[0] = sources.get(node.input[0], node.input[0])
+    refill(graph.node, [*to_inner, *graph.node, *to_outer])
+    prune(graph)
+
+
+def _is_fp32(tensor: onnx.ValueInfoProto) -> bool:
+    return tensor.type.tensor_type.elem_type == TensorProto.FLOAT
+
+
+def decoding_tensors(model: onnx.ModelProto) -> set[str]:
+    """Return the tensors that are made after the last heavy layers, where boxes are decoded."""
+    feeding: set[str] = set()
+    decoding: set[str] = set()
+    for node in reversed(model.graph.node):
+        if node.op_type in _WEIGHTED_LAYERS or feeding.intersection(node.output):
+            feeding.update(filter(None, node.input))
+        else:
+            decoding.update(node.output)
+    return decoding

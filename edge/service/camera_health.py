@@ -9,10 +9,9 @@ from typing import NamedTuple
 from drone_edge.camera.live import NEXT_FRAME_S, Camera
 from drone_edge.contract import CameraHealth, Sight
 from drone_edge.core.frame import Frame
-from drone_edge.inference.detector import Detector
-from drone_edge.pipeline import FrameResult
+from drone_edge.inference.selector import PREPARING
+from drone_edge.pipeline import FrameResult, Pipeline
 
-PREPARING = "preparing the model"
 _RECENT_FRAMES = 60
 _TRUNCATION_SHOWN_S = 5.0
 
@@ -32,6 +31,8 @@ class WorkerState:
     activity: str | None = None  # during a frame: the cause to give if that frame takes long
     sight: Sight = "starting"
     runtime: str = "not started"
+    verifier_runtime: str | None = None
+    building: str | None = None
     fallbacks: tuple[str, ...] = ()
     canvases_per_frame: float = 0.0
     is_scene_busy: bool = False
@@ -55,16 +56,19 @@ class CameraMonitor:
         self.state = replace(self.state, frame_size=frame.image.size, activity=activity)
 
     def note_result(
-        self, result: FrameResult, detector: Detector, sight: Sight, inference_s: float, latency_s: float
+        self, result: FrameResult, pipeline: Pipeline, sight: Sight, inference_s: float, latency_s: float
     ) -> None:
         """Record a finished frame."""
         now = time.monotonic()
         before = self.state
+        detector = pipeline.detector
         self.state = WorkerState(
             frames=before.frames + 1,
             frame_size=result.frame.image.size,
             sight=sight,
             runtime=detector.runtime,
+            verifier_runtime=pipeline.verifier_network.runtime if pipeline.policy.is_verifiable else None,
+            building=detector.building,
             fallbacks=tuple(detector.fallbacks),
             canvases_per_frame=detector.canvases_per_frame,
             is_scene_busy=detector.is_busy,
@@ -103,6 +107,8 @@ class CameraMonitor:
             dropped=self._camera.dropped,
             reconnects=self._camera.reconnects,
             runtime=state.runtime,
+            verifier_runtime=state.verifier_runtime,
+            building=state.building,
         )
         if health.sight != "no frames" and len(recent) > 1:
             health.fps = round((len(recent) - 1) / (recent[-1].finished_s - recent[0].finished_s), 1)

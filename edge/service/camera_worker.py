@@ -101,7 +101,7 @@ class CameraWorker:
         for stage, seconds in (stages | {"inference": self._inference_s, "frame": latency_s}).items():
             self._on_timing(Timing(stage, self.camera.name, captured_s, seconds))
         self._check_sight(result)
-        self.monitor.note_result(result, self._pipeline.detector, self._sight_check.sight, self._inference_s, latency_s)
+        self.monitor.note_result(result, self._pipeline, self._sight_check.sight, self._inference_s, latency_s)
 
     def _check_sight(self, result: FrameResult) -> None:
         check = self._sight_check

@@ -13,11 +13,11 @@ from drone_edge.alerts.events import EventBuilder
 from drone_edge.config.settings import Settings
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.options import Device
-from drone_edge.inference.tensorrt.loader import has_tensorrt, is_jetson
+from drone_edge.inference.selector import PREPARING
+from drone_edge.inference.tensorrt import system
 from drone_edge.model.file import Model, load_model
 from drone_edge.pipeline import Pipeline
 from drone_edge.service import systemd
-from drone_edge.service.camera_health import PREPARING
 from drone_edge.service.camera_worker import CameraModel, CameraWorker
 from drone_edge.verification.policy import Policy
 
@@ -152,7 +152,9 @@ def _prepare(loaded: LoadedModel, workers: Sequence[CameraWorker]) -> dict[Camer
     sizes = [size for worker in workers if (size := worker.monitor.state.frame_size)] or [DEFAULT_SIZE]
     # The CPU is a last resort, and must not replace an engine that works.
     overrides = {"device": Device.GPU} if loaded.settings.device == Device.AUTO and _uses_gpu(workers) else {}
-    models = {worker: loaded.for_camera(worker.camera.name, **overrides) for worker in workers}
+    models = {
+        worker: loaded.for_camera(worker.camera.name, builds_in_background=True, **overrides) for worker in workers
+    }
     with ExitStack() as on_failure:
         for worker, model in models.items():
             width, height = worker.monitor.state.frame_size or sizes[0]
@@ -162,7 +164,8 @@ def _prepare(loaded: LoadedModel, workers: Sequence[CameraWorker]) -> dict[Camer
 
 
 def _uses_gpu(workers: Sequence[CameraWorker]) -> bool:
-    """Return whether the present model runs on a GPU, or is expected to once a camera is up."""
-    if runtimes := [worker.monitor.state.runtime for worker in workers if worker.monitor.state.frames]:
-        return any(runtime.startswith("TensorRT") for runtime in runtimes)
-    return is_jetson() or has_tensorrt()
+    """Return whether the present model runs on a GPU, or is expected to soon."""
+    states = [worker.monitor.state for worker in workers if worker.monitor.state.frames]
+    if not states:
+        return system.expects_gpu()
+    return any(state.runtime.startswith("TensorRT") or PREPARING in "".join(state.fallbacks) for state in states)

@@ -51,12 +51,14 @@ def run_node(
     *,
     reload: Reload | None = None,
     on_timing: Callable[[Timing], None] = lambda _: None,
+    builds_in_background: bool = True,
 ) -> None:
     """Run the service until `stop` is set or every source has ended. Raises whatever ended or hung a thread.
 
     The callbacks run on the node's threads, and must be quick.
+    Without `builds_in_background`, detection waits for the first engine, and no other is built.
     """
-    _Node(settings, on_alert, reload, on_timing).run(stop)
+    _Node(settings, on_alert, reload, on_timing, builds_in_background).run(stop)
 
 
 class _Node:
@@ -66,7 +68,9 @@ class _Node:
         on_alert: Callable[[AlertEvent], None],
         reload: Reload | None,
         on_timing: Callable[[Timing], None],
+        builds_in_background: bool,
     ) -> None:
+        self._builds_in_background = builds_in_background
         self._settings = settings
         self._on_timing = on_timing
         broker = settings.secured_broker()
@@ -115,7 +119,7 @@ class _Node:
         self._raise_failure()
 
     def _make_worker(self, camera: Camera) -> CameraWorker:
-        model = self._models.loaded.for_camera(camera.name)
+        model = self._models.loaded.for_camera(camera.name, builds_in_background=self._builds_in_background)
         clips = ClipRecorder(camera.name, self._clip_folder) if self._settings.clips_mb else None
         reporter = CameraReporter(camera.name, self._publisher, model.events, clips)
         return CameraWorker(camera, model, reporter, self._time)

@@ -4,32 +4,21 @@ import heapq
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
-import onnxruntime
 
 from drone_edge.core.frame import Frame
-from drone_edge.inference.cpu.backend import open_session
-from drone_edge.model.file import STARTER
 from drone_edge.tracking.track import Track
 from drone_edge.verification.logits import ClassLogits
+from drone_edge.verification.network import BATCH, INPUTS, VerifierRunner
 from drone_edge.verification.policy import Classification, Policy
 from drone_edge.verification.sampler import CropSampler, TrackHistory
 
-VERIFIER = STARTER.with_name("verifier.onnx")
-INPUTS = ("crops", "daylight", "path")
-MAX_SAMPLED_TRACKS = 8  # in one frame; further tracks take turns
 SAMPLES_PER_TURN = 8
 DRONE_PRIORITY_S = 3.0  # how far ahead in the queue a sure drone goes
 MIN_CONTRAST = 1.0  # in grey levels; a box with less in it tells nothing
 CLUTTER_SAMPLES = 40  # after this many, clutter that has never moved is taken as settled
 CLUTTER_REVISIT_S = 0.5  # how often the focus scan then spends a crop on it
-
-
-@cache
-def _session() -> onnxruntime.InferenceSession:
-    return open_session(VERIFIER.read_bytes(), threads=1)
 
 
 @dataclass(order=True)
@@ -41,9 +30,9 @@ class _Turn:
 class Verifier:
     """Classifies one camera's tracks, at a cost that does not grow with their number."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, network: VerifierRunner) -> None:
         self._policy = policy
-        self._session = _session()
+        self._network = network
         self._sampler = CropSampler()
         self._logits: dict[Track, ClassLogits] = {}
         self._turns: dict[Track, _Turn] = {}
@@ -77,7 +66,7 @@ class Verifier:
             if track not in self._turns or not self._turns[track].samples_left:
                 queued_s = time_s - DRONE_PRIORITY_S * self._classify(track).drone_confidence
                 self._turns[track] = _Turn(queued_s, SAMPLES_PER_TURN)
-        chosen = heapq.nsmallest(MAX_SAMPLED_TRACKS, tracks, key=self._turns.__getitem__)
+        chosen = heapq.nsmallest(BATCH, tracks, key=self._turns.__getitem__)
         for track in chosen:
             self._turns[track].samples_left -= 1
         return chosen
@@ -103,5 +92,5 @@ class Verifier:
             return
         columns = zip(*(logits.history.inputs for logits in due), strict=True)
         inputs = {name: np.array(column, np.float32) for name, column in zip(INPUTS, columns, strict=True)}
-        for logits, outputs in zip(due, self._session.run(None, inputs)[0], strict=True):
+        for logits, outputs in zip(due, self._network.run(inputs), strict=True):
             logits.add(outputs, time_s)

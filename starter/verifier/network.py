@@ -71,7 +71,7 @@ class FlightClassifier(nn.Module):
         return self.verdict(torch.cat(pooled, dim=1))
 
 
-class VerifierNetwork(nn.Module):
+class VerifierModule(nn.Module):
     """Both classifiers, as they are exported to verifier.onnx."""
 
     def __init__(self) -> None:

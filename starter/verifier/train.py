@@ -15,11 +15,11 @@ from drone_edge.export.trace import OPSET
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import load_model
 from drone_edge.verification.crops import CROP_PX
+from drone_edge.verification.network import INPUTS, VERIFIER
 from drone_edge.verification.sampler import CROPS, PATH_SAMPLES
-from drone_edge.verification.verifier import INPUTS, VERIFIER
 from starter.verifier import backgrounds, paths, sprites, stacks, tracks
 from starter.verifier.fit import fit
-from starter.verifier.network import VerifierNetwork
+from starter.verifier.network import VerifierModule
 
 APPEARANCE_STEPS = 38_000
 FLIGHT_STEPS = 5_000
@@ -29,7 +29,7 @@ TRACK_MIN_SCORE = 0.15
 HARD_NEGATIVE_MIN_SCORE = 0.08
 
 
-def train(clips: list[Clip], stills: list[Clip], rng: np.random.Generator) -> VerifierNetwork:
+def train(clips: list[Clip], stills: list[Clip], rng: np.random.Generator) -> VerifierModule:
     """Gather tracks, backgrounds and hard negatives with the starter model, and train both classifiers on them."""
     with Detector(load_model(), min_score=TRACK_MIN_SCORE) as detector:
         recorded = [track for clip in clips for track in tracks.record_tracks(clip, detector)]
@@ -39,14 +39,14 @@ def train(clips: list[Clip], stills: list[Clip], rng: np.random.Generator) -> Ve
     sprites_by_class = [
         [sprites.generate(class_id, rng) for _ in range(count)] for class_id, count in enumerate(SPRITE_COUNTS)
     ]
-    network = VerifierNetwork()
+    network = VerifierModule()
     fit(network.flight, paths.PathGenerator(recorded).generate, FLIGHT_STEPS, rng)
     stack_generator = stacks.CropStackGenerator(recorded, sprites_by_class, images, negatives)
     fit(network.appearance, stack_generator.generate, APPEARANCE_STEPS, rng, stacks.augment)
     return network
 
 
-def export(network: VerifierNetwork, output: Path) -> None:
+def export(network: VerifierModule, output: Path) -> None:
     """Write the network as an ONNX file that takes any number of tracks."""
     examples = torch.zeros(2, CROPS, CROP_PX, CROP_PX), torch.zeros(2), torch.zeros(2, PATH_SAMPLES, 5)
     names = {"input_names": list(INPUTS), "output_names": ["evidence"]}

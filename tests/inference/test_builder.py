@@ -3,8 +3,9 @@ import onnx
 import pytest
 
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.tensorrt.loader import has_tensorrt
-from drone_edge.inference.tensorrt.variant import Variant, engine_graph
+from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
+from drone_edge.inference.tensorrt.system import missing_packages
+from drone_edge.inference.tensorrt.variant import Variant
 from drone_edge.model.file import load_model
 from drone_edge.model.graph import plugin_nodes
 from drone_edge.plugins.head import SizedHead
@@ -13,20 +14,23 @@ from tests.support.models import frame_of, quantised
 from tests.support.rtx import rtx_plan_bytes
 
 
-@pytest.mark.parametrize(("is_int8", "precision"), [(False, "fp16"), (False, "fp32"), (True, "int8"), (True, "fp16")])
-def test_plugin_free_graphs_build_with_tensorrt_rtx(tmp_path, is_int8, precision):
+@pytest.mark.parametrize(
+    ("is_int8", "precision", "scan"),
+    [(False, "fp16", "whole"), (False, "fp32", "verifier"), (True, "int8", "focus"), (True, "fp16", "focus")],
+)
+def test_plugin_free_graphs_build_with_tensorrt_rtx(tmp_path, is_int8, precision, scan):
     (quantised(load_model()) if is_int8 else load_model()).save(tmp_path / "model.onnx")
     timings = tmp_path / "timings"
     if precision == "fp32":
         timings.write_bytes(b"from some other TensorRT")
-    assert rtx_plan_bytes(tmp_path / "model.onnx", (1920, 1080), precision) > 200_000
+    assert rtx_plan_bytes(tmp_path / "model.onnx", (1920, 1080), precision, scan) > 200_000
     assert timings.read_bytes() != b"from some other TensorRT"
 
 
 def test_the_plugin_graph_names_both_plugins_and_has_no_function_to_hide_them():
     model = load_model()
     sized = SizedHead(model.spec.head, (64, 32), 32, 4)
-    graph = engine_graph(model, sized, Variant("fp16", plugins=True))
+    graph = DetectorNetwork(model, sized.size, is_paired=True).graph(Variant("fp16", plugins=True))
     onnx.checker.check_model(graph)
     assert not graph.functions
     settings = {"FeatureDiff": "concat", "DetectionNMS": sized.to_json()}
@@ -38,7 +42,7 @@ def test_the_plugin_graph_names_both_plugins_and_has_no_function_to_hide_them():
 
 @pytest.mark.gpu
 @pytest.mark.timeout(1800)
-@pytest.mark.skipif(not has_tensorrt(), reason="TensorRT is not installed")
+@pytest.mark.skipif(bool(missing_packages()), reason="TensorRT is not installed")
 @pytest.mark.parametrize("is_int8", [False, True])
 def test_real_engines_build_with_no_fallback(tmp_path, is_int8):
     model, frame = quantised(load_model()) if is_int8 else load_model(), frame_of(SkyScene((640, 352)).render(6))

@@ -8,10 +8,10 @@ import pytest
 
 from drone_edge.core.detections import centres
 from drone_edge.core.errors import DroneEdgeError, InputError
-from drone_edge.inference import detector as detector_module
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.tensorrt import loader
-from drone_edge.inference.tensorrt.variant import variants_to_try
+from drone_edge.inference.tensorrt import system
+from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
+from drone_edge.inference.tensorrt.variant import Variant
 from drone_edge.model.file import Model, load_model
 from drone_edge.synthetic.sky import SkyScene
 from tests.support import tensorrt_stand_in
@@ -28,11 +28,10 @@ def on_cpu(frames, **options):
 
 # Under focus, FP16's rounding would move a crop by a pixel, and so change what the model sees.
 @pytest.mark.parametrize(("scan", "precision"), [("whole", "fp16"), ("tiles", "fp16"), ("focus", "fp32")])
-@pytest.mark.parametrize("faults", ["{}", '{"with plugins": "error"}'], ids=["plugins", "plugin-free"])
-def test_gpu_detector_equals_the_cpu_one_from_any_thread(make_gpu, monkeypatch, tmp_path, scan, precision, faults):
+@pytest.mark.parametrize("plugins", [True, False], ids=["plugins", "plugin-free"])
+def test_gpu_detector_equals_the_cpu_one_from_any_thread(make_gpu, monkeypatch, tmp_path, scan, precision, plugins):
     gpus = tensorrt_stand_in.install(monkeypatch, make_gpu)
-    monkeypatch.setenv("STAND_IN_FAULTS", faults)
-    monkeypatch.setattr(loader, "variants_to_try", lambda _: variants_to_try(precision))
+    monkeypatch.setattr(DetectorNetwork, "variants", lambda *_: [[[Variant(precision, plugins)]]])
 
     def on_a_new_thread(work):
         with ThreadPoolExecutor(1) as thread:
@@ -45,7 +44,7 @@ def test_gpu_detector_equals_the_cpu_one_from_any_thread(make_gpu, monkeypatch, 
     assert len(gpus[-1]._allocations) == buffers
     on_a_new_thread(detector.close)
     assert not gpus[-1]._allocations
-    assert detector.runtime == f"TensorRT, {precision.upper()} {'with' if faults == '{}' else 'without'} plugins"
+    assert detector.runtime == f"TensorRT, {precision.upper()} {'with' if plugins else 'without'} plugins"
     assert not any("CUDA graphs" in reason for reason in detector.fallbacks)
     for detections, expected in zip(found, on_cpu(FRAMES, scan=scan), strict=True):
         assert len(expected) >= 3
@@ -73,12 +72,12 @@ def test_reaching_a_limit_is_reported():
 
 
 def test_a_jetson_without_tensorrt_says_that_it_runs_on_the_cpu(monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(detector_module, "is_jetson", lambda: True)
+    monkeypatch.setattr(system, "is_jetson", lambda: True)
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     detector = Detector(load_model(), state_dir=tmp_path)
     assert len(detector.detect(FRAMES[0]))
     assert detector.fallbacks[0].startswith("running on the CPU: TensorRT cannot use a GPU here")
-    assert detector.fallbacks[0] in caplog.text
+    assert "install tensorrt" in caplog.text
     with pytest.raises(DroneEdgeError, match="TensorRT cannot use a GPU here"):
         Detector(load_model(), device="gpu", state_dir=tmp_path).detect(FRAMES[0])
 

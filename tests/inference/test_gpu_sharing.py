@@ -2,7 +2,7 @@ import functools
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -11,9 +11,9 @@ import pytest
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.tensorrt import gpu as gpu_module
-from drone_edge.inference.tensorrt import loader, selftest
-from drone_edge.inference.tensorrt.fifo_lock import FifoLock
+from drone_edge.inference.tensorrt import selftest
 from drone_edge.inference.tensorrt.uploads import Uploader
+from drone_edge.inference.tensorrt.worker import EngineWorker
 from drone_edge.model.file import load_model
 from drone_edge.plugins import motion
 from drone_edge.plugins.feature_diff import FeatureDiffKernel
@@ -62,41 +62,40 @@ def test_a_frames_buffer_is_reused_only_once_no_view_of_it_is_left(gpu, is_integ
     assert from_device(gpu, address, 12, np.uint8).tolist() == third.data.tolist() == [3] * 12
 
 
-def test_turns_go_round_even_if_one_camera_asks_again_at_once():
-    lock, order = FifoLock(), []
+def test_requests_that_wait_together_share_one_wait_for_the_gpu_and_one_failure(monkeypatch):
+    engine, queued, busy = MagicMock(), [], threading.Event()
+    engine.gpu.wait.side_effect = lambda: queued.append("wait") or busy.wait(60)
+    engine.gpu.__exit__.return_value = False
+    worker = EngineWorker(MagicMock(bind=lambda *_: engine), b"", None)
+    with ThreadPoolExecutor(8) as cameras:
+        first = cameras.submit(worker.run, MagicMock(queue=lambda _: queued.append("first")))
+        wait_until(lambda: "wait" in queued)
+        others = [cameras.submit(worker.run, MagicMock(queue=lambda _: queued.append("other"))) for _ in range(7)]
+        wait_until(lambda: worker._inbox.qsize() == 7)
+        busy.set()
+        assert [future.result() for future in (first, *others)] == [None] * 8
+    assert queued == ["first", "wait", *["other"] * 7, "wait"]
+    with pytest.raises(ZeroDivisionError):
+        worker.run(MagicMock(queue=lambda _: 1 / 0))
 
-    def take(name):
-        for _ in range(20):
-            with lock:
-                order.append(name)
-                wait_until(lambda: len(order) >= 50 or lock._next_ticket - lock._serving == 3)
 
-    threads = [threading.Thread(target=take, args=name) for name in "abc"]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert sorted(order[:3]) == ["a", "b", "c"]
-    assert order[:48] == order[:3] * 16
-
-
-def test_cameras_of_different_sizes_share_one_engine_and_not_their_history(monkeypatch, tmp_path):
-    tensorrt_stand_in.install(monkeypatch, HostGpu)
-    scenes = [SkyScene((520, 260)), SkyScene((400, 300))]
+def test_eight_cameras_of_different_sizes_share_one_engine_and_not_their_history(make_gpu, monkeypatch, tmp_path):
+    gpus = tensorrt_stand_in.install(monkeypatch, make_gpu)
+    scenes = [SkyScene((400 + 16 * camera, 300 - 4 * camera)) for camera in range(8)]
 
     def watch(scene, **options):
         detector = Detector(load_model(), scan="focus", state_dir=tmp_path, **options)
         return detector, [detector.detect(frame_of(scene.render(4 + n / 30), n)).rows for n in range(4)][-1]
 
-    with ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor(8) as threads:
         detectors, found = zip(*threads.map(lambda scene: watch(scene, device="gpu"), scenes), strict=True)
-    assert sum(path.is_relative_to(tmp_path) for path, _ in loader._loaded_engines) == 1
+    assert len({detector._selector._engine for detector in detectors}) == len(tensorrt_stand_in.builds(tmp_path)) == 1
     for scene, detector, rows in zip(scenes, detectors, found, strict=True):
         expected = watch(scene, device="cpu")[1]
         assert len(expected) and not detector.fallbacks
         np.testing.assert_allclose(np.sort(rows[:, :4], axis=0), np.sort(expected[:, :4], axis=0), atol=1.5)
         detector.close()
-    assert not any(path.is_relative_to(tmp_path) for path, _ in loader._loaded_engines)
+    wait_until(lambda: sum(bool(gpu._allocations) for gpu in gpus) == 1)  # only the frames' buffers are left
 
 
 def test_a_graph_that_cannot_be_recorded_is_reported_and_done_without(monkeypatch, tmp_path):
@@ -116,43 +115,25 @@ def test_the_self_test_passes_good_kernels_and_names_a_bad_one(make_gpu, monkeyp
     assert dict(selftest.check_kernels())["motion kernel"] == "50 of 50 values differ from the reference"
 
 
-def test_the_self_test_checks_the_engine(monkeypatch, tmp_path):
-    tensorrt_stand_in.install(monkeypatch, HostGpu)
-    monkeypatch.setenv("STAND_IN_FAULTS", '{"with plugins": "error"}')
-    ((_, problem),) = selftest.check_engine(contrast_model(), tmp_path)
-    assert problem.startswith("no engine in FP16 with plugins")
-
-
-def test_the_engines_check_replays_each_graph(make_gpu, monkeypatch, tmp_path):
+def test_the_self_test_checks_the_engine_through_its_graph(make_gpu, monkeypatch, tmp_path):
     tensorrt_stand_in.install(monkeypatch, make_gpu)
     assert selftest.check_engine(load_model(), tmp_path) == [("engine", None)]
-
-    graphs, record = [], make_gpu.record
-
-    def record_over_the_others(gpu, work):
-        graphs.append(record(gpu, work))
-        return lambda: graphs[-1]()
-
-    monkeypatch.setattr(make_gpu, "record", record_over_the_others)
+    monkeypatch.setattr(make_gpu, "record", lambda *_: lambda: None)
     ((_, problem),) = selftest.check_engine(load_model(), tmp_path)
     assert "differ from ONNX Runtime's" in problem
 
 
-def test_no_engine_is_dropped_while_a_graph_is_recorded(monkeypatch, tmp_path):
-    tensorrt_stand_in.install(monkeypatch, HostGpu)
-    old, new = (Detector(contrast_model(), device="gpu", state_dir=tmp_path) for _ in range(2))
-    pixels, record, has_closed = np.zeros((64, 64), np.uint8), HostGpu.record, []
-    old.detect(frame_of(pixels))
+def test_no_engine_is_dropped_while_a_graph_is_recorded():
+    closed = threading.Event()
+    old = [EngineWorker(MagicMock(bind=lambda *_: MagicMock(close=closed.set)), b"", None)]
 
-    def record_as_another_closes(gpu, work):
-        has_closed.append(bool(wait([closer.submit(old.close)], 0.2).done))
-        return record(gpu, work)
+    def bind_as_another_is_dropped(*_):
+        old.clear()
+        assert not closed.wait(0.2)
+        return MagicMock()
 
-    monkeypatch.setattr(HostGpu, "record", record_as_another_closes)
-    with ThreadPoolExecutor(1) as closer, new:
-        for number in range(2):
-            new.detect(frame_of(pixels, number))
-    assert has_closed == [False]
+    EngineWorker(MagicMock(bind=bind_as_another_is_dropped), b"", None)
+    assert closed.wait(60)
 
 
 def test_cameras_that_start_together_retain_the_context_once(monkeypatch):

@@ -20,8 +20,8 @@ from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.demo.mosquitto import free_port
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.job import InferenceJob
-from drone_edge.inference.tensorrt import loader
-from drone_edge.service import camera_worker, health, model_manager
+from drone_edge.inference.tensorrt import system
+from drone_edge.service import camera_worker, health
 from drone_edge.tracking.tracker import Tracker
 from tests.support.media import BALL, live_pattern, square_video, wait_until
 from tests.support.models import bright_box_model
@@ -117,28 +117,6 @@ def test_a_hang_ends_the_node(node, monkeypatch, owner, method, message):
     released.set()
 
 
-def test_a_long_engine_build_is_no_hang(node, monkeypatch):
-    built = threading.Event()
-
-    def build_slowly(*_):
-        built.wait(90)
-        raise DroneEdgeError("no engine")
-
-    monkeypatch.setattr(camera_worker, "SET_UP_S", 1)
-    monkeypatch.setattr(health, "PUBLISH_EVERY_S", 0.2)
-    monkeypatch.setattr("drone_edge.inference.detector.is_jetson", lambda: True)
-    monkeypatch.setattr(loader, "describe_platform", dict)
-    monkeypatch.setattr(loader.EngineSlot, "provide", build_slowly)
-    monkeypatch.setitem(sys.modules, "drone_edge.inference.tensorrt.runtime", Mock())
-    running = node(BALL)
-    assert running.wait_for_health(says("cam0: preparing the model"))["status"] == "blind"
-    reports = len(running.listener.payloads("health"))
-    wait_until(lambda: len(running.listener.payloads("health")) > reports + 12)  # over twice `SET_UP_S`
-    built.set()
-    running.wait_for_health(says("running on the CPU: no engine"))
-    assert not running.outcome.done()
-
-
 @pytest.mark.parametrize(
     ("broken", "cause"),
     [
@@ -195,11 +173,11 @@ def test_a_reload_swaps_in_a_good_model_without_a_gap_and_keeps_the_old_for_a_ba
 
 
 def test_a_model_that_cannot_use_the_gpu_is_refused_even_before_any_camera_is_up(node, monkeypatch):
-    monkeypatch.setattr(model_manager, "is_jetson", lambda: True)
-    monkeypatch.setattr("drone_edge.inference.detector.open_engine_backend", Mock(side_effect=OSError("no engine")))
+    monkeypatch.setattr(system, "is_jetson", lambda: True)
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
     running = node("/dev/video987")
     running.reload()
-    running.wait_for_health(says("kept the old model: no engine"))
+    running.wait_for_health(says("kept the old model: TensorRT cannot use a GPU"))
 
 
 def test_the_centre_can_read_a_health_report_whatever_its_causes(node):

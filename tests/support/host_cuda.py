@@ -94,6 +94,9 @@ class HostGpu:
     def download(self, array, address):
         queue(self.stream, lambda: ctypes.memmove(array.ctypes.data, address, array.nbytes))
 
+    def copy(self, target, source, size_bytes):
+        queue(self.stream, lambda: ctypes.memmove(target, source, size_bytes))
+
     def wait(self):
         assert self.stream not in _recordings
 

@@ -8,23 +8,24 @@ from pathlib import Path
 import pytest
 
 from drone_edge.core.options import Scan
-from drone_edge.inference.cpu.backend import CpuBackend
-from drone_edge.inference.scan import plan_scan
-from drone_edge.inference.tensorrt.variant import Variant, engine_graph, source_for
+from drone_edge.inference.scan import input_shape
+from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
+from drone_edge.inference.tensorrt.variant import Variant
 from drone_edge.model.file import load_model
+from drone_edge.verification.network import VerifierNetwork
 
 
-def rtx_plan_bytes(model, frame_size=(640, 384), precision="fp16"):
+def rtx_plan_bytes(model, frame_size=(640, 384), precision="fp16", scan="whole"):
     """The timing cache is `timings`, beside the model."""
     if not importlib.util.find_spec("tensorrt_rtx"):
         pytest.skip("TensorRT-RTX is not installed")
-    command = [sys.executable, "-m", __name__, model, *map(str, frame_size), precision]
+    command = [sys.executable, "-m", __name__, model, *map(str, frame_size), precision, scan]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert result.returncode == 0, result.stderr
     return int(result.stdout.split()[-1])
 
 
-def _build(path, width, height, precision):
+def _build(path, width, height, precision, scan):
     import tensorrt_rtx
 
     sys.modules["tensorrt"] = tensorrt_rtx
@@ -38,9 +39,12 @@ def _build(path, width, height, precision):
 
     builder.new_config = config_for_ampere
     variant = Variant(precision, plugins=False)
-    model = source_for(load_model(Path(path)), variant)
-    sized = CpuBackend(model, plan_scan(Scan.WHOLE, (int(width), int(height)), model.spec).size).sized_head
-    return builder.build_plan(engine_graph(model, sized, variant), variant, Path(path).with_name("timings"))
+    if scan == "verifier":
+        network = VerifierNetwork()
+    else:
+        model = load_model(path)
+        network = DetectorNetwork(model, *input_shape(Scan(scan), (int(width), int(height)), model.spec))
+    return builder.build_plan(network.graph(variant), variant, Path(path).with_name("timings"))
 
 
 if __name__ == "__main__":

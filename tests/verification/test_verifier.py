@@ -11,7 +11,7 @@ from drone_edge.core.options import Sensitivity
 from drone_edge.model.file import STARTER
 from drone_edge.pipeline import Pipeline
 from drone_edge.synthetic import shapes
-from drone_edge.verification import verifier
+from drone_edge.verification import network, verifier
 from tests.support.models import bright_box_model
 from tests.support.scenes import SIZE, SKY, bird, crossing, drone, film
 
@@ -35,7 +35,7 @@ def raised(results):
 
 
 def test_the_shipped_models_are_under_4_mb_together():
-    assert STARTER.stat().st_size + verifier.VERIFIER.stat().st_size < 4_000_000
+    assert STARTER.stat().st_size + network.VERIFIER.stat().st_size < 4_000_000
 
 
 @pytest.mark.parametrize(("fps", "side"), [(30, 26), (10, 26), (30, 14), (5, 70)])
@@ -114,5 +114,5 @@ def test_a_crowd_costs_a_bounded_number_of_samples_and_every_track_has_its_turn(
     pipeline = Pipeline(bright_box_model())
     for frame in film(None, 9, fps=10, scene=texture):
         pipeline.update(frame, Detections(rows))
-    assert max(map(len, batches)) == verifier.MAX_SAMPLED_TRACKS
+    assert max(map(len, batches)) == network.BATCH
     assert len({box for batch in batches for box in batch}) == 60

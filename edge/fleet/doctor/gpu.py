@@ -10,7 +10,7 @@ from typing import Any
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.inference.tensorrt import selftest
-from drone_edge.inference.tensorrt.loader import describe_platform, has_tensorrt
+from drone_edge.inference.tensorrt.system import describe_platform, expects_gpu, missing_packages
 from drone_edge.model.file import Model
 
 _FIX_REINSTALL = "run the bundle's install.sh, which adds python3-libnvinfer and pycuda"
@@ -19,9 +19,14 @@ _FIX_REPORT = 'report it with the archive from `drone-edge doctor --support`; un
 
 def check_gpu(is_jetson: bool, model: Model | None, state_dir: Path) -> Iterator[Finding]:
     """Check that TensorRT finds a GPU, and that the kernels and the model's engine agree with their references."""
-    if not has_tensorrt():
-        detail = "TensorRT or pycuda is not installed"
-        yield Finding("tensorrt", "fail", detail, _FIX_REINSTALL) if is_jetson else Finding("tensorrt", "skip", detail)
+    if missing := missing_packages():
+        detail = f"not installed: {', '.join(missing)}"
+        if is_jetson:
+            yield Finding("tensorrt", "fail", detail, _FIX_REINSTALL)
+        elif expects_gpu():
+            yield Finding("tensorrt", "fail", detail, f"pip install {' '.join(missing)}")
+        else:
+            yield Finding("tensorrt", "skip", detail)
         return
     try:
         found = _run_in_subprocess(describe_platform)

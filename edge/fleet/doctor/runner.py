@@ -11,7 +11,7 @@ from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.doctor.gpu import check_gpu
 from drone_edge.fleet.doctor.support import redact
 from drone_edge.fleet.installed import service_state
-from drone_edge.inference.tensorrt.loader import is_jetson
+from drone_edge.inference.tensorrt.system import is_jetson
 from drone_edge.model.file import load_model
 from drone_edge.verification.policy import Policy
 

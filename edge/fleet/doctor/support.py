@@ -45,10 +45,19 @@ def write_support_archive(path: Path, findings: list[Finding], settings: Setting
     if settings:
         redacted = _redact_settings(settings.model_dump(mode="json"))
         texts["settings.json"] = json.dumps(redacted, indent=1, ensure_ascii=False)
+        texts |= _engine_logs(settings.state_dir)
     secrets = _collect_secrets(settings) if settings else set()
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in texts.items():
             archive.writestr(name, redact(text, secrets))
+
+
+def _engine_logs(state_dir: Path) -> dict[str, str]:
+    """Return the builder's logs and the record of each build, by their paths in the state folder."""
+    with suppress(OSError):
+        paths = [path for path in state_dir.glob("engines/*/*") if path.suffix in (".log", ".json")]
+        return {str(path.relative_to(state_dir)): path.read_text(errors="replace") for path in paths}
+    return {}
 
 
 def redact(text: str, secrets: set[str]) -> str:

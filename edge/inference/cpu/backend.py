@@ -1,24 +1,30 @@
 """The CPU back end: ONNX Runtime between the kernels' NumPy references."""
 
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnxruntime
 
 from drone_edge.core.errors import InputError
 from drone_edge.core.image import ImageBuffer
-from drone_edge.inference.backend import Heads, Pass
+from drone_edge.inference.backend import CanvasOutput, Heads, Pass
 from drone_edge.inference.scan import Canvas
 from drone_edge.inference.stopwatch import Stopwatch
 from drone_edge.model.file import Model
-from drone_edge.model.spec import IMAGE, Size
+from drone_edge.model.paired import EARLIER_IMAGE, pair_frames
+from drone_edge.model.spec import BOXES, IMAGE, SCORES, Size
 from drone_edge.plugins.detection_nms import detection_nms
 from drone_edge.plugins.head import Limits, SizedHead
 from drone_edge.plugins.motion import cell_changes
 from drone_edge.plugins.preprocess import preprocess
+
+# Cameras that run the same network share its session, for as long as any of them is open.
+_sessions: WeakValueDictionary[tuple[str, bool, int | None], onnxruntime.InferenceSession] = WeakValueDictionary()
+_sessions_lock = threading.Lock()
 
 
 def cores() -> int:
@@ -38,33 +44,34 @@ def open_session(data: bytes, threads: int | None = None) -> onnxruntime.Inferen
     return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
 
 
-# One for each model and number of threads, whatever the number of cameras and frame sizes.
-_sessions: WeakKeyDictionary[Model, dict[int | None, onnxruntime.InferenceSession]] = WeakKeyDictionary()
-
-
 class CpuBackend:
-    """The `Backend` that runs a model with ONNX Runtime."""
+    """The `Backend` that runs a model with ONNX Runtime. With `is_paired`, each canvas must have two passes."""
 
     def __init__(
-        self, model: Model, size: Size, stopwatch: Stopwatch | None = None, threads: int | None = None
+        self,
+        model: Model,
+        size: Size,
+        stopwatch: Stopwatch | None = None,
+        threads: int | None = None,
+        *,
+        is_paired: bool = False,
     ) -> None:
-        spec = model.spec
-        self.fallbacks: list[str] = []
-        self._spec = spec
+        spec = self._spec = model.spec
         self._stopwatch = stopwatch or Stopwatch()
-        zeros = {name: np.zeros(shape, np.float32) for name, shape in spec.input_shapes(size).items()}
+        self._is_paired = is_paired
+        self._outputs = [BOXES, SCORES] if is_paired else spec.outputs
+        shapes = spec.input_shapes(size)
+        shapes[EARLIER_IMAGE] = shapes[IMAGE]
         try:
-            sessions = _sessions.setdefault(model, {})
-            self._session = sessions.get(threads) or open_session(model.data, threads)
-            sessions[threads] = self._session
-            boxes, scores, *_ = self._session.run(spec.outputs, zeros)
+            self._session = _shared_session(model, is_paired, threads)
+            self._inputs = {item.name: np.zeros(shapes[item.name], np.float32) for item in self._session.get_inputs()}
+            boxes, scores, *_ = self._session.run(self._outputs, self._inputs)
             self.sized_head = SizedHead.of_outputs(spec.head, size, boxes.shape, scores.shape)
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise InputError(f"the model cannot run at {size[0]}x{size[1]}: {error}") from None
         if self.sized_head.classes != len(spec.labels):
             raise InputError(f"the model scores {self.sized_head.classes} classes but names {len(spec.labels)}")
-        self._image = zeros.pop(IMAGE)
-        self._slots: dict[int, dict[str, np.ndarray]] = defaultdict(lambda: zeros)
+        self._slots: dict[int, dict[str, np.ndarray]] = defaultdict(dict)
 
     def load(self, image: ImageBuffer) -> ImageBuffer:
         return image
@@ -73,20 +80,52 @@ class CpuBackend:
         return cell_changes(image, earlier)
 
     def infer(
-        self, canvas: Canvas, passes: Sequence[Pass], limits: Limits, heads: list[Heads] | None = None
-    ) -> tuple[np.ndarray, int]:
-        spec = self._spec
-        stopwatch = self._stopwatch
-        for image, read, write in passes:
-            with stopwatch("preprocessing"):
-                preprocess(image, canvas, spec.normalisation, self._image[0])
-            with stopwatch("network"):
-                boxes, scores, *features = self._session.run(spec.outputs, self._slots[read] | {IMAGE: self._image})
-            self._slots[write] = {state.input: array for state, array in zip(spec.states, features, strict=True)}
-        if heads is not None:
-            heads.append((boxes[0], scores[0]))
-        with stopwatch("NMS"):
-            return detection_nms(boxes[0], scores[0], limits, self.sized_head)
+        self,
+        canvases: Sequence[Canvas],
+        passes: Sequence[Sequence[Pass]],
+        limits: Limits,
+        heads: list[Heads] | None = None,
+    ) -> list[CanvasOutput]:
+        outputs = []
+        for canvas, canvas_passes in zip(canvases, passes, strict=True):
+            boxes, scores = (self._run_paired if self._is_paired else self._run_in_turn)(canvas, canvas_passes)
+            if heads is not None:
+                heads.append((boxes, scores))
+            with self._stopwatch("NMS"):
+                outputs.append(detection_nms(boxes, scores, limits, self.sized_head))
+        return outputs
 
     def close(self) -> None:
         self._slots.clear()
+
+    def _run_paired(self, canvas: Canvas, passes: Sequence[Pass]) -> Heads:
+        earlier, now = passes
+        self._fill(EARLIER_IMAGE, earlier.image, canvas)
+        self._fill(IMAGE, now.image, canvas)
+        with self._stopwatch("network"):
+            boxes, scores = self._session.run(self._outputs, self._inputs)
+        return boxes[0], scores[0]
+
+    def _run_in_turn(self, canvas: Canvas, passes: Sequence[Pass]) -> Heads:
+        for image, read, write in passes:
+            self._fill(IMAGE, image, canvas)
+            with self._stopwatch("network"):
+                boxes, scores, *features = self._session.run(self._outputs, self._inputs | self._slots[read])
+            self._slots[write] = {state.input: array for state, array in zip(self._spec.states, features, strict=True)}
+        return boxes[0], scores[0]
+
+    def _fill(self, name: str, image: ImageBuffer, canvas: Canvas) -> None:
+        with self._stopwatch("preprocessing"):
+            preprocess(image, canvas, self._spec.normalisation, self._inputs[name][0])
+
+
+def _shared_session(model: Model, is_paired: bool, threads: int | None) -> onnxruntime.InferenceSession:
+    key = model.digest, is_paired, threads
+    with _sessions_lock:
+        if (session := _sessions.get(key)) is None:
+            data = model.data
+            if is_paired:
+                pair_frames(graph := model.graph(), model.spec)
+                data = graph.SerializeToString()
+            session = _sessions[key] = open_session(data, threads)
+        return session

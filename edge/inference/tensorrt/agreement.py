@@ -8,37 +8,36 @@ from drone_edge.inference.backend import Backend, Heads, Pass
 from drone_edge.inference.cpu.backend import CpuBackend
 from drone_edge.inference.history import pair
 from drone_edge.inference.scan import Plan
-from drone_edge.model.spec import ModelSpec, Precision
+from drone_edge.inference.tensorrt.variant import Variant
+from drone_edge.model.spec import ModelSpec
 from drone_edge.plugins.detection_nms import decode_boxes, detection_nms
 from drone_edge.plugins.head import SizedHead
 from drone_edge.synthetic.sky import SkyScene
 
 _MIN_SCORE = 0.0  # so that NMS has work even where the model finds nothing
-TOLERANCES = {"fp32": 0.02, "fp16": 0.05, "int8": 0.2}
-# For a temporal model, the frames alternate between one pass and two. Each kind runs directly, then as a CUDA graph.
-# The last frame replays the first graph after the engine has been bound to other addresses. TensorRT does not promise
-# that this works.
-_TIMES_S = (4.0, 4.1, 4.2, 4.3, 4.4)
+TOLERANCES = {"fp32": 0.02, "fp16": 0.05, "int8": 0.2, "int8+fp16": 0.2}
+_TIMES_S = (4.0, 4.1, 4.2, 4.3)
 _BOXES_COMPARED = 50
 _ROW_TOLERANCES = (0.5, 0.5, 0.5, 0.5, 0.001, 0.5)  # x1, y1, x2, y2, score, class
 
 
-def check_agreement(engine: Backend, reference: CpuBackend, spec: ModelSpec, precision: Precision) -> None:
+def check_agreement(engine: Backend, reference: CpuBackend, spec: ModelSpec, variant: Variant, is_paired: bool) -> None:
     """Run a few generated frames through both back ends, and raise if their outputs differ too much."""
     sized = reference.sized_head
     scene = SkyScene(sized.size)
     plan = Plan.filling(sized.size)
-    canvas = plan.canvases[0]
     limits = plan.limits(sized.head, _MIN_SCORE)
     images = [engine.load(ImageBuffer.from_array(scene.render(time_s))) for time_s in _TIMES_S]
     for step, image in enumerate(images):
-        passes = pair(image, images[step - 1]) if step % 2 and spec.states else [Pass(image, 1, 0)]
+        # A temporal model that keeps its features takes one pass and two by turns.
+        has_earlier = is_paired or (spec.states and step % 2)
+        passes = pair(image, images[step - 1]) if has_earlier else [Pass(image, 1, 0)]
         both: list[Heads] = []
-        reference.infer(canvas, passes, limits, both)
-        rows, _ = engine.infer(canvas, passes, limits, both)
+        reference.infer(plan.canvases, [passes], limits, both)
+        [(rows, _)] = engine.infer(plan.canvases, [passes], limits, both)
         expected, heads = both
         for what, error in _errors(heads, expected, sized).items():
-            if not error <= TOLERANCES[precision]:
+            if not error <= TOLERANCES[variant.precision]:
                 raise DroneEdgeError(f"its {what} differ from ONNX Runtime's by {error:.0%}")
         _check_nms(rows, detection_nms(*heads, limits, sized)[0])
 

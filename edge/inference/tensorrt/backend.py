@@ -1,200 +1,199 @@
-"""The GPU back end: preprocessing, a TensorRT engine and NMS, on buffers that are allocated once."""
+"""The GPU back end: preprocessing, a TensorRT engine and NMS."""
 
-import logging
 import math
-import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from drone_edge.core.image import ImageBuffer
-from drone_edge.core.options import MAX_SIDE_PX
-from drone_edge.inference.backend import Heads, Pass
-from drone_edge.inference.scan import CROP_STEP_PX, ROW_PX, Canvas
+from drone_edge.inference.backend import CanvasOutput, Heads, Pass
+from drone_edge.inference.scan import Canvas
 from drone_edge.inference.stopwatch import Stopwatch
-from drone_edge.inference.tensorrt.fifo_lock import FifoLock
-from drone_edge.inference.tensorrt.gpu import Gpu
-from drone_edge.inference.tensorrt.uploads import Uploader
+from drone_edge.inference.tensorrt.gpu import Gpu, Staging
+from drone_edge.inference.tensorrt.uploads import shared_uploader
+from drone_edge.inference.tensorrt.variant import Variant
+from drone_edge.inference.tensorrt.worker import BoundEngine, EngineWorker, Tensor
+from drone_edge.model.paired import EARLIER_IMAGE
 from drone_edge.model.spec import BOXES, IMAGE, SCORES, ModelSpec, Size
 from drone_edge.plugins.detection_nms import DetectionNmsKernel, workspace_bytes
-from drone_edge.plugins.head import Limits, SizedHead
+from drone_edge.plugins.head import Head, Limits, SizedHead
 from drone_edge.plugins.motion import grid_shape, launch_cell_changes
 from drone_edge.plugins.preprocess import PreprocessKernel
 
-log = logging.getLogger(__name__)
-
-# The tensors that an engine gains with the DetectionNMS plugin.
+# The tensors of NMS. An engine with the plugin has them as its own.
 LIMITS = "limits"
 DETECTIONS = "detections"
 COUNTS = "counts"
-
-PassSlots = tuple[tuple[int, int], ...]  # the slots that each pass reads and writes
-
-# TensorRT may wait for the whole GPU as it loads or drops an engine, which breaks graph capture on other threads.
-_setup_lock = threading.Lock()
+_REGION_BYTES = 32
 
 
-class Engine(Protocol):
-    """What the back end needs from a loaded engine."""
+class DetectorEngine(BoundEngine):
+    """A detector's engine. If it lacks the NMS plugin, the same kernel is launched after it."""
 
-    shapes: dict[str, tuple[int, ...]]  # of every input and output, all with 4-byte elements
+    def __init__(self, plan: bytes, variant: Variant, head: Head, size: Size) -> None:
+        self._head = head
+        self._size = size
+        self._nms: DetectionNmsKernel | None = None
+        super().__init__(plan, variant)
 
-    def run(self, addresses: dict[str, int], stream: int) -> None:
-        """Queue one inference."""
+    def _allocate(self, wanted: dict[str, tuple[tuple[int, ...], np.dtype]]) -> dict[str, Tensor]:
+        if DETECTIONS not in wanted:
+            (boxes, dtype), (scores, _) = wanted[BOXES], wanted[SCORES]
+            sized = SizedHead.of_outputs(self._head, self._size, boxes, scores)
+            self._nms = DetectionNmsKernel(sized, dtype)
+            self._workspace = self.gpu.allocate(workspace_bytes(sized))
+            wanted = wanted | {
+                LIMITS: ((3,), np.dtype(np.float32)),
+                DETECTIONS: ((self._head.max_detections, 6), np.dtype(np.float32)),
+                COUNTS: ((2,), np.dtype(np.int32)),
+            }
+        return super()._allocate(wanted)
+
+    def _queue_inference(self) -> None:
+        super()._queue_inference()
+        if self._nms:
+            inputs = [self.tensors[name].address for name in (BOXES, SCORES, LIMITS)]
+            outputs = [self.tensors[name].address for name in (DETECTIONS, COUNTS)]
+            self._nms.launch(inputs, outputs, self._workspace, self.gpu.stream)
 
 
 @dataclass
-class SharedEngine:
-    """An engine that several cameras use. It has one working memory, so each holds `lock` for a canvas at a time."""
+class _FrameRequest:
+    """The canvases of one frame, with the camera's own memory for their regions and results."""
 
-    engine: Engine
-    uploader: Uploader
-    lock: FifoLock = field(default_factory=FifoLock)
+    spec: ModelSpec
+    canvases: Sequence[Canvas]
+    passes: Sequence[Sequence[Pass]]
+    regions: np.ndarray
+    regions_address: int
+    limits: np.ndarray
+    detections: np.ndarray
+    counts: np.ndarray
+    slots: dict[int, list[int]]
+    heads: list[Heads]  # empty unless the raw outputs are wanted
+
+    def queue(self, engine: BoundEngine) -> None:
+        gpu = engine.gpu
+        tensors = engine.tensors
+        gpu.upload(self.regions_address, self.regions)
+        gpu.upload(tensors[LIMITS].address, self.limits)
+        regions = self.regions_address
+        for index, (canvas, passes) in enumerate(zip(self.canvases, self.passes, strict=True)):
+            if EARLIER_IMAGE in tensors:
+                self._fill(engine, EARLIER_IMAGE, passes[0].image, regions, len(canvas))
+                self._fill(engine, IMAGE, passes[1].image, regions, len(canvas))
+                engine.launch()
+            else:
+                for step in passes:
+                    self._fill(engine, IMAGE, step.image, regions, len(canvas))
+                    self._launch_with_states(engine, step)
+            gpu.download(self.detections[index], tensors[DETECTIONS].address)
+            gpu.download(self.counts[index], tensors[COUNTS].address)
+            if self.heads:
+                for array, name in zip(self.heads[index], (BOXES, SCORES), strict=True):
+                    gpu.download(array, tensors[name].address)
+            regions += _REGION_BYTES * len(canvas)
+
+    def _fill(self, engine: BoundEngine, name: str, image: ImageBuffer, regions: int, count: int) -> None:
+        address, (*_, height, width), dtype = engine.tensors[name]
+        kernel = PreprocessKernel(image, self.spec.normalisation, dtype)
+        kernel.launch(regions, count, address, (width, height), engine.gpu.stream)
+
+    def _launch_with_states(self, engine: BoundEngine, step: Pass) -> None:
+        """Copy a temporal model's features in and out, since the engine's own addresses are fixed."""
+        for index, state in enumerate(self.spec.states):
+            tensor = engine.tensors[state.input]
+            engine.gpu.copy(tensor.address, self.slots[step.read][index], tensor.size_bytes)
+        engine.launch()
+        for index, state in enumerate(self.spec.states):
+            tensor = engine.tensors[state.output]
+            engine.gpu.copy(self.slots[step.write][index], tensor.address, tensor.size_bytes)
 
 
 class CudaBackend:
-    """The `Backend` that runs a TensorRT engine. It owns `gpu`, and closes it.
+    """The `Backend` of one camera on a shared engine.
 
     A frame is uploaded once. Only the motion of its cells and its detections are downloaded.
     """
 
-    def __init__(
-        self,
-        spec: ModelSpec,
-        size: Size,
-        gpu: Gpu,
-        load: Callable[[], SharedEngine],
-        stopwatch: Stopwatch | None = None,
-    ) -> None:
-        self.fallbacks: list[str] = []
+    def __init__(self, spec: ModelSpec, engine: EngineWorker, stopwatch: Stopwatch | None = None) -> None:
         self._spec = spec
-        self._size = size
-        self._gpu = gpu
+        self._engine = engine
         self._stopwatch = stopwatch or Stopwatch()
+        self._uploader = shared_uploader()
+        self._gpu = Gpu()
+        self._changes = Staging(self._gpu, (), np.uint8)
+        self._regions = Staging(self._gpu, (), np.int32)
+        self._limits = Staging(self._gpu, (), np.float32)
+        self._detections = Staging(self._gpu, (spec.head.max_detections, 6), np.float32)
+        self._counts = Staging(self._gpu, (2,), np.int32)
         self._slots: dict[int, list[int]] = {}  # the addresses of each slot's temporal features
-        self._graphs: dict[PassSlots, Callable[[], None] | None] = {}  # None until the graph is recorded
-        self._can_record = True
-        try:
-            with _setup_lock, gpu:
-                self._shared = load()
-                self._uploader = self._shared.uploader
-                self._allocate()
-        except BaseException:
-            gpu.close()
-            raise
-
-    def _allocate(self) -> None:
-        spec = self._spec
-        gpu = self._gpu
-        shapes = self._shared.engine.shapes
-        max_regions = math.ceil(self._size[0] / CROP_STEP_PX) * math.ceil(self._size[1] / ROW_PX)
-        self._host = {
-            "regions": gpu.host_array((max_regions, 2, 4), np.int32),
-            "changes": gpu.host_array((math.prod(grid_shape((MAX_SIDE_PX, MAX_SIDE_PX))),), np.uint8),
-            LIMITS: gpu.host_array((3,), np.float32),
-            DETECTIONS: gpu.host_array((spec.head.max_detections, 6), np.float32),
-            COUNTS: gpu.host_array((2,), np.int32),
-        }
-        self._addresses = {name: gpu.allocate(array.nbytes) for name, array in self._host.items()}
-        self._addresses |= {name: self._allocate_tensor(name) for name in (BOXES, SCORES)}
-        self._image_tensors = [self._allocate_tensor(IMAGE) for _ in range(2 if spec.states else 1)]
-        self._nms: DetectionNmsKernel | None = None
-        if DETECTIONS not in shapes:
-            sized = SizedHead.of_outputs(spec.head, self._size, shapes[BOXES], shapes[SCORES])
-            self._nms = DetectionNmsKernel(sized, np.float32)
-            self._workspace = gpu.allocate(workspace_bytes(sized))
-
-    def _allocate_tensor(self, name: str) -> int:
-        return self._gpu.allocate(4 * math.prod(self._shared.engine.shapes[name]))
 
     def load(self, image: ImageBuffer) -> ImageBuffer:
         return self._uploader.upload(image)
 
     def changes(self, image: ImageBuffer, earlier: ImageBuffer) -> np.ndarray:
         shape = grid_shape(image.size)
-        cells = self._host["changes"][: math.prod(shape)]
+        cells, address = self._changes.rows(math.prod(shape))
         with self._gpu as gpu:
-            launch_cell_changes(image, earlier, self._addresses["changes"], gpu.stream)
-            gpu.download(cells, self._addresses["changes"])
+            launch_cell_changes(image, earlier, address, gpu.stream)
+            gpu.download(cells, address)
             gpu.wait()
         return cells.reshape(shape).copy()
 
     def infer(
-        self, canvas: Canvas, passes: Sequence[Pass], limits: Limits, heads: list[Heads] | None = None
-    ) -> tuple[np.ndarray, int]:
-        with self._stopwatch("preprocessing, network and NMS"), self._gpu as gpu:
-            self._queue_images(canvas, passes, limits)
-            pass_slots = tuple((read, write) for _, read, write in passes)
-            with self._shared.lock:
-                launch = self._launcher(pass_slots)
-                launch()
-                gpu.wait()
-            if heads is not None:
-                heads.append(self._download_heads())
-        kept, cut = self._host[COUNTS].tolist()
-        return self._host[DETECTIONS][:kept].copy(), cut
-
-    def _queue_images(self, canvas: Canvas, passes: Sequence[Pass], limits: Limits) -> None:
-        """Queue the preprocessing. Its arguments differ from canvas to canvas, so it stays outside the CUDA graph."""
-        gpu = self._gpu
-        regions = self._host["regions"][: len(canvas)]
-        regions[:] = np.reshape(canvas, regions.shape)
-        self._host[LIMITS][:] = limits
-        gpu.upload(self._addresses["regions"], regions)
-        gpu.upload(self._addresses[LIMITS], self._host[LIMITS])
-        for tensor, (image, *_) in zip(self._image_tensors, passes, strict=False):
-            kernel = PreprocessKernel(image, self._spec.normalisation)
-            kernel.launch(self._addresses["regions"], len(canvas), tensor, self._size, gpu.stream)
-
-    def _launcher(self, pass_slots: PassSlots) -> Callable[[], None]:
-        """Return a function that queues the network and NMS.
-
-        The first run with these slots is direct, so that TensorRT and the plugins set themselves up.
-        The second records a CUDA graph, and every run from then on launches it.
-        """
-        queue = partial(self._queue_network, pass_slots)
-        if pass_slots not in self._graphs:
-            self._graphs[pass_slots] = None
-            for slot in {slot for slots in pass_slots for slot in slots}.difference(self._slots):
-                self._slots[slot] = [self._allocate_tensor(state.input) for state in self._spec.states]
-        elif self._graphs[pass_slots] is None and self._can_record:
-            try:
-                with _setup_lock:
-                    self._graphs[pass_slots] = self._gpu.record(queue)
-            except Exception as error:  # a real fault shows again when the work is queued directly
-                self._can_record = False
-                self.fallbacks.append(f"running without CUDA graphs: {error}")
-                log.warning("%s", self.fallbacks[-1])
-        return self._graphs[pass_slots] or queue
-
-    def _queue_network(self, pass_slots: PassSlots) -> None:
-        addresses = self._addresses
-        stream = self._gpu.stream
-        for image, (read, write) in zip(self._image_tensors, pass_slots, strict=False):
-            addresses[IMAGE] = image
-            for state, earlier, now in zip(self._spec.states, self._slots[read], self._slots[write], strict=True):
-                addresses[state.input] = earlier
-                addresses[state.output] = now
-            self._shared.engine.run(addresses, stream)
-        if self._nms:
-            inputs = addresses[BOXES], addresses[SCORES], addresses[LIMITS]
-            outputs = addresses[DETECTIONS], addresses[COUNTS]
-            self._nms.launch(inputs, outputs, self._workspace, stream)
-        for name in (DETECTIONS, COUNTS):
-            self._gpu.download(self._host[name], addresses[name])
-
-    def _download_heads(self) -> Heads:
-        boxes, scores = (np.empty(self._shared.engine.shapes[name][1:], np.float32) for name in (BOXES, SCORES))
-        self._gpu.download(boxes, self._addresses[BOXES])
-        self._gpu.download(scores, self._addresses[SCORES])
-        self._gpu.wait()
-        return boxes, scores
+        self,
+        canvases: Sequence[Canvas],
+        passes: Sequence[Sequence[Pass]],
+        limits: Limits,
+        heads: list[Heads] | None = None,
+    ) -> list[CanvasOutput]:
+        with self._stopwatch("preprocessing, network and NMS"):
+            request = self._request(canvases, passes, limits, wants_heads=heads is not None)
+            self._engine.run(request)
+        if heads is not None:
+            heads += [(boxes.astype(np.float32), scores.astype(np.float32)) for boxes, scores in request.heads]
+        counts = request.counts.tolist()
+        return [(rows[:kept].copy(), cut) for rows, (kept, cut) in zip(request.detections, counts, strict=True)]
 
     def close(self) -> None:
-        with _setup_lock, self._gpu:  # graphs, and perhaps the engine, are destroyed here
-            self._graphs.clear()
-            del self._shared
-            self._gpu.close()
+        self._gpu.close()
+        del self._engine
+
+    def _request(
+        self, canvases: Sequence[Canvas], passes: Sequence[Sequence[Pass]], limits: Limits, *, wants_heads: bool
+    ) -> _FrameRequest:
+        numbers = [number for region in chain(*canvases) for rect in region for number in rect] or [0]
+        regions, regions_address = self._regions.rows(len(numbers))
+        regions[:] = numbers
+        host_limits, _ = self._limits.rows(len(limits))
+        host_limits[:] = limits
+        self._allocate_slots(passes)
+        return _FrameRequest(
+            self._spec,
+            canvases,
+            passes,
+            regions,
+            regions_address,
+            host_limits,
+            self._detections.rows(len(canvases))[0],
+            self._counts.rows(len(canvases))[0],
+            self._slots,
+            [(self._empty_like(BOXES), self._empty_like(SCORES)) for _ in canvases] if wants_heads else [],
+        )
+
+    def _empty_like(self, name: str) -> np.ndarray:
+        tensor = self._engine.tensors[name]
+        return np.empty(tensor.shape[1:], tensor.dtype)
+
+    def _allocate_slots(self, passes: Sequence[Sequence[Pass]]) -> None:
+        tensors = self._engine.tensors
+        if not self._spec.states or EARLIER_IMAGE in tensors:
+            return
+        if new := {slot for step in chain(*passes) for slot in (step.read, step.write)}.difference(self._slots):
+            with self._gpu as gpu:
+                for slot in new:
+                    self._slots[slot] = [gpu.allocate(tensors[state.input].size_bytes) for state in self._spec.states]
+                gpu.wait()  # they are zeroed on this stream, and used on the engine's

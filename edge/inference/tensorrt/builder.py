@@ -11,8 +11,9 @@ import tensorrt as trt
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.files import replacing
 from drone_edge.inference.tensorrt.runtime import LOGGER, register_plugins
-from drone_edge.inference.tensorrt.variant import Variant
+from drone_edge.inference.tensorrt.variant import Variant, has_weak_typing
 from drone_edge.model.graph import plugin_nodes
+from drone_edge.model.precision import decoding_tensors
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +49,8 @@ def build_plan(graph: onnx.ModelProto, variant: Variant, timing_cache: Path) -> 
         register_plugins()
     builder = trt.Builder(LOGGER)
     config = new_config(builder)
-    # Strong typing keeps box decoding in FP32. Orins have failed to build strongly typed INT8 on 10.x,
-    # so there the network is weakly typed, and the FP16 flag stays off for the same effect.
-    if variant.precision == "int8" and trt.__version__.startswith("10."):
+    # Strong typing keeps box decoding in FP32. But Orins have failed to build strongly typed INT8 on 10.x.
+    if variant.is_int8 and has_weak_typing(trt.__version__):
         network = builder.create_network(0)
         config.set_flag(trt.BuilderFlag.INT8)  # TensorRT 10 only
     else:
@@ -63,6 +63,8 @@ def build_plan(graph: onnx.ModelProto, variant: Variant, timing_cache: Path) -> 
     layers = (network.get_layer(index) for index in range(network.num_layers))
     if sum(layer.type == trt.LayerType.PLUGIN_V3 for layer in layers) != len(plugin_nodes(graph)):
         raise DroneEdgeError("the parser left out a plugin layer")
+    if variant.precision == "int8+fp16":
+        _allow_fp16(network, config, decoding_tensors(graph))
 
     timings = config.create_timing_cache(timing_cache.read_bytes() if timing_cache.exists() else b"")
     if timings is None or not config.set_timing_cache(timings, False):
@@ -76,6 +78,18 @@ def build_plan(graph: onnx.ModelProto, variant: Variant, timing_cache: Path) -> 
     with replacing(timing_cache) as partial:
         partial.write_bytes(timings.serialize())
     return bytes(plan)
+
+
+def _allow_fp16(network: Any, config: Any, decoding: set[str]) -> None:
+    """Let a weakly typed network use FP16, except in the layers that decode boxes."""
+    config.set_flag(trt.BuilderFlag.FP16)  # TensorRT 10 only
+    config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)  # TensorRT 10 only
+    for index in range(network.num_layers):
+        layer = network.get_layer(index)
+        output = layer.get_output(0)
+        if output.name in decoding and output.dtype == trt.float32:
+            layer.precision = trt.float32  # TensorRT 10 only
+            layer.set_output_type(0, trt.float32)  # TensorRT 10 only
 
 
 def new_config(builder: Any) -> Any:

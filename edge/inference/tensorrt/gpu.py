@@ -86,6 +86,10 @@ class Gpu:
         """Queue a copy from the device to the host."""
         self._driver.memcpy_dtoh_async(array, address, self._stream)
 
+    def copy(self, target: int, source: int, size_bytes: int) -> None:
+        """Queue a copy within the device."""
+        self._driver.memcpy_dtod_async(target, source, size_bytes, self._stream)
+
     def wait(self) -> None:
         """Wait until all work on the stream is done."""
         self._stream.synchronize()
@@ -96,3 +100,21 @@ class Gpu:
             while self._allocations:
                 self._allocations.pop().free()
             del self._stream
+
+
+class Staging:
+    """A page-locked array with device memory of the same size. It grows to the most rows that have been asked for."""
+
+    def __init__(self, gpu: Gpu, row_shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self._gpu = gpu
+        self._host = np.empty((0, *row_shape), dtype)
+        self._address = 0
+
+    def rows(self, count: int) -> tuple[np.ndarray, int]:
+        """Return the first rows of the array, and the device address. Earlier contents may be lost."""
+        if count > len(self._host):
+            with self._gpu as gpu:
+                self._host = gpu.host_array((2 * count, *self._host.shape[1:]), self._host.dtype)
+                self._address = gpu.allocate(self._host.nbytes)
+                gpu.wait()  # it is zeroed on this stream, and may be used on another
+        return self._host[:count], self._address

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import numpy as np
 import tensorrt as trt
 
 from drone_edge.core.errors import DroneEdgeError
@@ -20,7 +21,8 @@ class _Logger(trt.ILogger):
     def log(self, severity: Any, message: str) -> None:
         if severity in (trt.ILogger.Severity.INTERNAL_ERROR, trt.ILogger.Severity.ERROR):
             self.last_error = message
-        log.debug("TensorRT: %s", message)
+        if severity != trt.ILogger.Severity.VERBOSE:
+            log.debug("TensorRT: %s", message)
 
 
 LOGGER = _Logger()  # TensorRT uses one for the whole process, and it must outlive everything
@@ -41,15 +43,25 @@ class TensorRtEngine:
             register_plugins()
         self._runtime = trt.Runtime(LOGGER)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context = None if self._engine is None else self._engine.create_execution_context()
+        self._context: Any = None if self._engine is None else self._engine.create_execution_context()
         if self._context is None:
             raise DroneEdgeError(f"the engine does not load: {LOGGER.last_error}")
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
-        self.shapes = {name: tuple(self._engine.get_tensor_shape(name)) for name in names}
+        self.tensors = {
+            name: (
+                tuple(self._engine.get_tensor_shape(name)),
+                np.dtype(trt.nptype(self._engine.get_tensor_dtype(name))),
+            )
+            for name in names
+        }
 
-    def run(self, addresses: dict[str, int], stream: int) -> None:
-        """Bind each tensor to its address, and queue one inference."""
-        context: Any = self._context
-        is_bound = all(context.set_tensor_address(name, addresses[name]) for name in self.shapes)
-        if not (is_bound and context.execute_async_v3(stream)):
+    def bind(self, addresses: dict[str, int]) -> None:
+        """Give each input and output its address in device memory."""
+        for name in self.tensors:
+            if not self._context.set_tensor_address(name, addresses[name]):
+                raise DroneEdgeError(f"the engine refuses the address of {name}: {LOGGER.last_error}")
+
+    def run(self, stream: int) -> None:
+        """Queue one inference."""
+        if not self._context.execute_async_v3(stream):
             raise DroneEdgeError(f"inference failed: {LOGGER.last_error}")

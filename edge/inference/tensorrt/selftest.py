@@ -10,12 +10,10 @@ import numpy as np
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.core.image import ImageBuffer
 from drone_edge.core.options import Scan
-from drone_edge.inference.cpu.backend import CpuBackend
-from drone_edge.inference.scan import plan_scan
-from drone_edge.inference.tensorrt import loader
-from drone_edge.inference.tensorrt.agreement import check_agreement
+from drone_edge.inference.scan import input_shape
+from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
 from drone_edge.inference.tensorrt.gpu import Gpu
-from drone_edge.inference.tensorrt.variant import source_for
+from drone_edge.inference.tensorrt.manager import EngineManager
 from drone_edge.model.file import Model
 from drone_edge.plugins.detection_nms import DetectionNmsKernel, detection_nms, workspace_bytes
 from drone_edge.plugins.feature_diff import FeatureDiffKernel, feature_diff
@@ -30,7 +28,7 @@ def check_kernels() -> list[CheckResult]:
     """Compare each kernel with its NumPy reference, on random input."""
 
     def run(check: Callable[[Gpu, np.random.Generator], None]) -> None:
-        with closing(loader.Gpu()) as gpu, gpu:
+        with closing(Gpu()) as gpu, gpu:
             check(gpu, np.random.default_rng(0))
 
     checks = {
@@ -43,16 +41,20 @@ def check_kernels() -> list[CheckResult]:
 
 
 def check_engine(model: Model, state_dir: Path) -> list[CheckResult]:
-    """Compare the engine that a 1080p camera uses with ONNX Runtime. It is built if it is not cached."""
+    """Compare the engine that a 1080p camera uses with ONNX Runtime. One is built if none is cached."""
 
     def run() -> None:
-        size = plan_scan(Scan.AUTO, (1920, 1080), model.spec).size
-        backend, variant = loader.open_engine_backend(model, size, state_dir)
-        with closing(backend):
-            reference = CpuBackend(source_for(model, variant), size)
-            check_agreement(backend, reference, model.spec, variant.precision)
-        if backend.fallbacks:
-            raise DroneEdgeError("; ".join(backend.fallbacks))
+        network = DetectorNetwork(model, *input_shape(Scan.AUTO, (1920, 1080), model.spec))
+        manager = EngineManager.acquire(network, state_dir, keeps_building=False)
+        try:
+            manager.wait()
+            if not manager.engine:
+                raise DroneEdgeError(manager.failure)
+            network.check(manager.engine)
+            if fallbacks := manager.fallbacks + manager.engine.fallbacks:
+                raise DroneEdgeError("; ".join(fallbacks))
+        finally:
+            manager.release()
 
     return [_run_check("engine", run)]
 

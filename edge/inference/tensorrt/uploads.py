@@ -1,5 +1,6 @@
 """Copy frames into memory that both the CPU and the kernels can read."""
 
+import functools
 import threading
 import weakref
 from collections import deque
@@ -47,3 +48,9 @@ class Uploader:
                     return buffer, address
                 self._free.append((buffer, address))
         return None
+
+
+@functools.cache
+def shared_uploader() -> Uploader:
+    """Return the process's uploader, whose buffers serve every camera and engine."""
+    return Uploader(Gpu())

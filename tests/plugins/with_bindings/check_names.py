@@ -22,7 +22,8 @@ HOLDERS = {
     "timings": trt.ITimingCache,
     "self._runtime": trt.Runtime,
     "self._engine": trt.ICudaEngine,
-    "context": trt.IExecutionContext,
+    "output": trt.ITensor,
+    "self._context": trt.IExecutionContext,
     "trt.get_plugin_registry()": trt.IPluginRegistry,
 }
 
