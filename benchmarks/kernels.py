@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from drone_edge.plugins.feature_diff import FeatureDiffKernel
 from drone_edge.plugins.head import MAX_LOG_GROWTH, Head, Level, Limits, SizedHead
 from drone_edge.plugins.motion import grid_shape, launch_cell_changes
 from drone_edge.plugins.preprocess import Normalisation, PreprocessKernel
+from drone_edge.plugins.track_crops import ROW_VALUES, launch_track_crops, track_crops
 
 MIN_SCORE = 0.25
 
@@ -59,19 +61,19 @@ def time_feature_diff(dtype: str, mean: bool) -> None:
     print_bandwidth(name, lambda: kernel.launch(*arguments), 2 * now.nbytes + out.nbytes)
 
 
-def time_preprocess(name: str, normalisation: Normalisation, width: int, height: int) -> None:
+def time_preprocess(name: str, normalisation: Normalisation, width: int, height: int, dtype: str = "float32") -> None:
     """Print the throughput of the preprocessing kernel, from the pixel format `name`."""
     pixels = width * height
     size = pixels * 4 if name == "RGBA" else pixels * 3 // 2
     stride = width * 4 if name == "RGBA" else width
     data = torch.randint(0, 255, (size,), dtype=torch.uint8, device="cuda")
-    out = torch.empty((normalisation.channels, height, width), device="cuda")
+    out = torch.empty((normalisation.channels, height, width), dtype=getattr(torch, dtype), device="cuda")
     regions = torch.tensor([0, 0, width, height] * 2, dtype=torch.int32, device="cuda")
     image = ImageBuffer(np.empty(0), name, width, height, (0, pixels), (stride, stride), device=data.data_ptr())
-    kernel = PreprocessKernel(image, normalisation)
+    kernel = PreprocessKernel(image, normalisation, dtype)
     arguments = regions.data_ptr(), 1, out.data_ptr(), (width, height), stream()
     read = pixels if normalisation.channels == 1 else size
-    title = f"Preprocessing, {name} to {normalisation.colours}, {width}x{height}"
+    title = f"Preprocessing, {name} to {normalisation.colours}, {dtype}, {width}x{height}"
     print_bandwidth(title, lambda: kernel.launch(*arguments), read + out.nbytes)
 
 
@@ -85,6 +87,20 @@ def time_motion(width: int, height: int) -> None:
     title = f"Motion, {width}x{height}"
     moved = planes.nbytes + out.nbytes
     print_bandwidth(title, lambda: launch_cell_changes(now, earlier, out.data_ptr(), stream()), moved)
+
+
+def time_track_crops(count: int, side_px: int) -> None:
+    """Print a table row: the latency of the track crops kernel beside its reference's, and how many values agree."""
+    rng = np.random.default_rng(0)
+    image = ImageBuffer.from_array(rng.integers(0, 256, (1080, 1920), np.uint8))
+    squares = np.column_stack([rng.uniform(0, image.size, (count, 2)), np.full(count, side_px)]).astype(np.float32)
+    data, device_squares = (torch.tensor(array, device="cuda") for array in (image.data, squares))
+    out = torch.empty((count, ROW_VALUES), device="cuda")
+    arguments = replace(image, device=data.data_ptr()), device_squares.data_ptr(), count, out.data_ptr(), stream()
+    kernel_us = latency_us(lambda: launch_track_crops(*arguments))
+    numpy_us = latency_us(lambda: track_crops(image, squares))
+    same = np.isclose(out.cpu().numpy(), track_crops(image, squares), atol=0.1).mean()
+    print(f"| {count} | {side_px:,} | {kernel_us:.0f} | {numpy_us:.0f} | {numpy_us / kernel_us:.1f}x | {same:.0%} |")
 
 
 def pyramid_head(size: tuple[int, int], strides: tuple[int, ...], shapes: int, classes: int) -> SizedHead:
@@ -151,7 +167,12 @@ def main() -> None:
     for size in ((3840, 2160), (7680, 4320)):
         for name, normalisation in (("NV12", Normalisation()), ("RGBA", Normalisation()), ("NV12", grey)):
             time_preprocess(name, normalisation, *size)
+        time_preprocess("NV12", Normalisation(), *size, "float16")
         time_motion(*size)
+    print("\n| Squares | Side, px | Track crops, µs | NumPy, µs | Ratio | Same values |\n|---|---|---|---|---|---|")
+    for count in (3, 8):
+        for side_px in (24, 96, 1000):
+            time_track_crops(count, side_px)
     print("\n| Anchors | Candidates | DetectionNMS, µs | torch, µs | Ratio | Same boxes |\n|---|---|---|---|---|---|")
     for sized in (
         pyramid_head((640, 640), (8, 16, 32), 1, 80),

@@ -1,5 +1,6 @@
 """Motion analysis: how much each small square of an image has changed since an earlier one."""
 
+import ctypes
 import math
 from ctypes import c_int, c_void_p
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from drone_edge.core.image import ImageBuffer
 from drone_edge.plugins import nvrtc
-from drone_edge.plugins.component import device_components
+from drone_edge.plugins.component import device_brightness, layout_of
 
 CELL_PX = 16
 _BAND_CELLS = 8  # a band's differences stay in the CPU's cache
 _THREADS = 128
+_BLOCK_PX = 4 * _THREADS  # each thread reads a word of each row
 
 
 def grid_shape(size: tuple[int, int]) -> tuple[int, int]:
@@ -48,10 +50,19 @@ def _pad_to_cells(band: np.ndarray) -> np.ndarray:
     return band.reshape(-1, CELL_PX, band.shape[1])
 
 
+class _Job(ctypes.Structure):
+    """The same layout as `Job` in motion.cu."""
+
+    _fields_ = (("now", c_void_p), ("earlier", c_void_p), ("out", c_void_p), ("width", c_int), ("height", c_int))
+
+
 def launch_cell_changes(image: ImageBuffer, earlier: ImageBuffer, out: int, stream: int) -> None:
-    """Queue `cell_changes` for images in device memory."""
-    now = device_components(image)[image.brightness_index]
-    before = device_components(earlier)[earlier.brightness_index]
-    grid = math.ceil(image.width / _THREADS), grid_shape(image.size)[0]
-    arguments = now, before, c_int(image.width), c_int(image.height), c_void_p(out)
-    nvrtc.load("motion.cu", CELL=CELL_PX).launch("cell_changes", grid, _THREADS, stream, *arguments)
+    """Queue `cell_changes` for images of one size in device memory."""
+    width, height = image.width, image.height
+    if width != earlier.width or height != earlier.height:
+        raise ValueError(f"cannot compare images of two sizes: {image.size} and {earlier.size}")
+    now = device_brightness(layout_of(image))
+    before = device_brightness(layout_of(earlier))
+    job = _Job(image.device, earlier.device, out, width, height)
+    grid = -(-width // _BLOCK_PX), -(-height // CELL_PX)
+    nvrtc.load("motion.cu", CELL=CELL_PX).launch("cell_changes", grid, _THREADS, stream, now, before, job)

@@ -1,23 +1,32 @@
-"""Preprocessing: regions of an image to a model's planar FP32 input."""
+"""Preprocessing: regions of an image to a model's planar input."""
 
 import ctypes
-import math
+import functools
 from collections.abc import Sequence
 from ctypes import c_float, c_int, c_void_p
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from drone_edge.core.image import Component, ImageBuffer
 from drone_edge.plugins import nvrtc
-from drone_edge.plugins.component import DeviceComponent, device_components
+from drone_edge.plugins.component import (
+    CACHED_LAYOUTS,
+    DeviceComponent,
+    Layout,
+    device_components,
+    empty_image,
+    layout_of,
+)
 
 _BAND_PIXELS = 1 << 16  # a band's intermediate arrays stay in the CPU's cache
-_THREADS = 128
-# Each thread makes `_RUN` by `_ROWS` pixels. `_RUN` must equal RUN in preprocess.cu.
-_RUN = 4
+# A block makes one tile of the input. These must agree with THREADS, WARP and RUN in preprocess.cu.
+_THREADS = 256
 _ROWS = 4
+_TILE_WIDTH = 32 * 4
+_TILE_HEIGHT = _THREADS // 32 * _ROWS
 
 
 class Rect(NamedTuple):
@@ -48,6 +57,8 @@ class Normalisation:
     def __post_init__(self) -> None:
         if {len(self.mean), len(self.std), len(self.padding)} != {self.channels} or min(self.std) <= 0:
             raise ValueError(f"{self.colours} takes {self.channels} each of mean, positive std and padding")
+        for name in ("mean", "std", "padding"):  # a list could not be a cache's key
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @property
     def channels(self) -> int:
@@ -61,12 +72,17 @@ class Normalisation:
         return (rows / np.array(self.std)[:, None]).astype(np.float32)
 
 
+@functools.lru_cache(CACHED_LAYOUTS)
+def _coefficients(layout: Layout, normalisation: Normalisation) -> tuple[tuple[float, ...], ...]:
+    return tuple(map(tuple, normalisation.coefficients(empty_image(layout)).tolist()))
+
+
 def preprocess(image: ImageBuffer, regions: Sequence[Region], normalisation: Normalisation, out: np.ndarray) -> None:
     """Fill `out`, shaped (channels, height, width), from regions of an image. This is the kernel's reference.
 
     Scaling is bilinear.
     """
-    coefficients = normalisation.coefficients(image).tolist()
+    coefficients = _coefficients(layout_of(image), normalisation)
     components = image.components()
     used = [k for k in range(3) if any(row[k] for row in coefficients)]
     if sum(target.width * target.height for _, target in regions) < out[0].size:
@@ -129,17 +145,47 @@ class _KernelSource(ctypes.Structure):
     _fields_ = (("components", DeviceComponent * 3), ("channels", c_float * 21))
 
 
-class PreprocessKernel:
-    """`preprocess` for an image in device memory."""
+class _Job(ctypes.Structure):
+    """The same layout as `Job` in preprocess.cu."""
 
-    def __init__(self, image: ImageBuffer, normalisation: Normalisation) -> None:
-        coefficients = normalisation.coefficients(image)
-        self._source = _KernelSource(tuple(device_components(image)), tuple(coefficients.flat))
-        components = 3 if coefficients[:, 1:3].any() else 1
-        self._module = nvrtc.load("preprocess.cu", CHANNELS=normalisation.channels, COMPONENTS=components, ROWS=_ROWS)
+    _fields_ = (
+        *((name, c_void_p) for name in ("image", "regions", "out")),
+        *((name, c_int) for name in ("count", "width", "height")),
+    )
+
+
+@functools.lru_cache(CACHED_LAYOUTS)
+def _kernel_setup(
+    layout: Layout, normalisation: Normalisation, dtype: np.dtype
+) -> tuple[_KernelSource, dict[str, int]]:
+    """Return the kernel's constant argument and its macros. Threads share them, so they must not change."""
+    if dtype not in (np.float32, np.float16):
+        raise ValueError(f"the preprocessing kernel writes float32 or float16, not {dtype}")
+    image = empty_image(layout)
+    coefficients = normalisation.coefficients(image)
+    macros = {
+        "CHANNELS": normalisation.channels,
+        "COMPONENTS": 3 if coefficients[:, 1:3].any() else 1,
+        "ROWS": _ROWS,
+        "HALF": int(dtype == np.float16),
+    }
+    return _KernelSource(tuple(device_components(image)), tuple(coefficients.flat)), macros
+
+
+class PreprocessKernel:
+    """`preprocess` for an image in device memory. It writes FP32 or FP16, and is cheap to make for each frame."""
+
+    def __init__(self, image: ImageBuffer, normalisation: Normalisation, dtype: DTypeLike = np.float32) -> None:
+        self._image = image.device
+        self._source, macros = _kernel_setup(layout_of(image), normalisation, np.dtype(dtype))
+        self._module = nvrtc.load("preprocess.cu", **macros)
 
     def launch(self, regions: int, count: int, out: int, size: tuple[int, int], stream: int) -> None:
-        """Queue the kernel. `regions` points to `count` rows of eight int32: the source rectangle, then the target."""
-        grid = math.ceil(size[0] / (_THREADS * _RUN)), math.ceil(size[1] / _ROWS)
-        arguments = self._source, c_void_p(regions), c_int(count), c_void_p(out), c_int(size[0]), c_int(size[1])
-        self._module.launch("preprocess", grid, _THREADS, stream, *arguments)
+        """Queue the kernel. `regions` points to `count` rows of eight int32: the source rectangle, then the target.
+
+        That address must be a multiple of 16. It may be mapped host memory, since each block reads the rows once.
+        """
+        width, height = size
+        grid = -(-width // _TILE_WIDTH), -(-height // _TILE_HEIGHT)
+        job = _Job(self._image, regions, out, count, width, height)
+        self._module.launch("preprocess", grid, _THREADS, stream, self._source, job)

@@ -1,11 +1,13 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from drone_edge.core.image import ImageBuffer
+from drone_edge.core.image import FORMATS, ImageBuffer
 from drone_edge.plugins.motion import CELL_PX, cell_changes, launch_cell_changes
 from tests.support.device import from_device, poisoned, to_device
+from tests.support.guarded import guarded, tight_noise, watching
 
 
 def noise(name, width, height, rng, levels):
@@ -28,6 +30,41 @@ def test_the_kernel_and_the_reference_give_each_cells_spread(gpu, name, size, le
     out = poisoned(gpu, np.size(expected))
     launch_cell_changes(*(replace(p, device=to_device(gpu, p.data)) for p in images), out, gpu.stream)
     np.testing.assert_array_equal(from_device(gpu, out, np.shape(expected), np.uint8), expected)
+
+
+def watched_loads(monkeypatch, images):
+    for image in images:
+        image.data[:] //= 2  # or nearly every cell would reach 255
+    expected = cell_changes(*images)
+    out = guarded(~expected)
+    with watching(monkeypatch, *images) as loads:
+        launch_cell_changes(*images, out.ctypes.data, 0)
+    np.testing.assert_array_equal(out, expected)
+    return loads
+
+
+@pytest.mark.parametrize("name", sorted(FORMATS))
+def test_the_kernel_stays_inside_images_of_any_alignment(monkeypatch, name):
+    rng = np.random.default_rng(0)
+    for width, skew, spare_bytes in itertools.product((1, 2, 3, 4, 17, 34, 51), range(4), range(4)):
+        image = tight_noise(name, width, 19, rng, spare_bytes, skew)
+        watched_loads(monkeypatch, [image, tight_noise("GRAY8", width, 19, rng, skew, spare_bytes)])
+
+
+@pytest.mark.parametrize("name", ["NV12", "I420", "GRAY8"])
+def test_planar_images_are_read_in_words(monkeypatch, name):
+    rng = np.random.default_rng(0)
+    loads = watched_loads(monkeypatch, [tight_noise(name, 640, 48, rng) for _ in range(2)])
+    assert (loads.bytes, loads.words) == (0, 2 * 640 * 48 // 4)
+    for skew in range(4):
+        loads = watched_loads(monkeypatch, [tight_noise(name, 641, 48, rng, 2, skew) for _ in range(2)])
+        assert loads.bytes <= 2 * 3 * 4 * CELL_PX  # of each image, only the first strip and the last two
+
+
+def test_images_of_two_sizes_are_refused():
+    images = [ImageBuffer.from_array(np.zeros(shape, np.uint8)) for shape in ((32, 32), (16, 32))]
+    with pytest.raises(ValueError, match="two sizes"):
+        launch_cell_changes(*images, 0, 0)
 
 
 def test_a_change_of_exposure_cancels():

@@ -1,6 +1,7 @@
 // Runs CUDA kernel source on the host: one block at a time, each thread a fibre that yields at barriers.
 #include <math.h>
 #include <setjmp.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <ucontext.h>
 
@@ -25,6 +26,29 @@ inline float __fsub_rn(float a, float b) { return a - b; }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned atomicAdd(unsigned* at, unsigned amount) { return (*at += amount) - amount; }
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> (shift & 31);
+}
+
+// Kernels read images through `__ldg`. A test may name the images' bytes here, and then see how they were read.
+// A guard page would not do: an aligned word that ends past a buffer never crosses into another page.
+struct Loads {
+    size_t images[2][2];  // the start and end of each; none is watched while the first start is 0
+    size_t bytes, words, strays;
+};
+extern "C" { Loads shim_loads; }
+
+template <typename T>
+T __ldg(const T* pointer) {
+    const size_t address = reinterpret_cast<size_t>(pointer);
+    if (address % sizeof(T)) fputs("a kernel made a misaligned load\n", stderr), abort();
+    if (!shim_loads.images[0][0]) return *pointer;
+    ++(sizeof(T) == 1 ? shim_loads.bytes : shim_loads.words);
+    for (const auto& [start, end] : shim_loads.images)
+        if (address >= start && address + sizeof(T) <= end) return *pointer;
+    return ++shim_loads.strays, 0;
+}
 
 inline float half_to_float(unsigned short bits) {
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;
