@@ -1,28 +1,26 @@
 """One run of a GStreamer pipeline, from a source to images."""
 
+import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from drone_edge.camera.gst import GLib, Gst
-from drone_edge.camera.importer import NVMM, NVMM_BUFFERS, BufferImporter
+from drone_edge.camera.decoders import DecoderWatch, is_in_hardware_decoder
+from drone_edge.camera.gst import NVMM, Gst, offer_pool, parse_launch
+from drone_edge.camera.importer import IMAGE_CAPS, BufferImporter, StreamImporter
 from drone_edge.camera.source import Source
 from drone_edge.core.errors import DroneEdgeError, InputError
-from drone_edge.core.image import FORMATS, ImageBuffer
+from drone_edge.core.image import ImageBuffer
 
 # decodebin ranks NVIDIA's decoders first where they exist, and passes raw video through.
 _DECODE = 'decodebin name=decoder expose-all-streams=false caps="video/x-raw(ANY)"'
-# RGBA, because nvvidconv drops the colour matrix from its caps.
-_FROM_NVMM = "nvvidconv ! video/x-raw,format=RGBA"
-_STAY_IN_NVMM = (
-    f'nvvidconv bl-output=false output-buffers={NVMM_BUFFERS} ! capsfilter caps="video/x-raw({NVMM}),format=RGBA"'
-)
-# Both elements pass a frame through unchanged if it needs no work, which is the usual case.
-_TO_IMAGE = (
-    f'videoconvert ! videoflip video-direction=auto ! capsfilter caps="video/x-raw,format={{{",".join(FORMATS)}}}"'
-)
+# The formats that need no conversion come first.
+_SINK_CAPS = f"video/x-raw({NVMM}); {IMAGE_CAPS}; video/x-raw"
+_SINK = f'appsink name=images max-buffers=1 enable-last-sample=false caps="{_SINK_CAPS}"'
+_TURNED = re.compile("rotate-(90|180|270)|flip-rotate-(0|90|180|270)")
+_RESOURCE_ERROR = "gst-resource-error-quark"  # a camera that is absent, busy or unreachable, or a wrong password
 _POLL_NS = 50 * Gst.MSECOND
 
 
@@ -30,38 +28,61 @@ class EndOfStream(Exception):  # noqa: N818
     """The source has no more frames, or the reader was told to stop."""
 
 
+class Decoded(NamedTuple):
+    """A frame as the decoder left it."""
+
+    sample: Any
+    time_s: float | None  # its running time, if it has one
+    orientation: str | None  # its tag, if it must be turned
+
+
 def parse_pipeline(launch: str) -> Any:
     """Create the pipeline for a launch string, without starting it."""
-    description = f"{launch} ! {_DECODE} appsink name=images max-buffers=2 enable-last-sample=false"
-    try:
-        return Gst.parse_launch_full(description, None, Gst.ParseFlags.FATAL_ERRORS)
-    except GLib.Error as error:
-        raise InputError(error.message) from None
+    return parse_launch(f"{launch} ! {_DECODE} {_SINK}")
 
 
 class CapturePipeline:
     """Starts a GStreamer pipeline, and returns its decoded images one at a time.
 
     With `paced`, a source that is not live plays at its own speed. Without it, it plays as fast as it decodes.
+    With `software`, NVIDIA's decoders are left out.
     """
 
-    def __init__(self, source: Source, launch: str, *, paced: bool, importer: BufferImporter | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        launch: str,
+        *,
+        paced: bool,
+        importer: BufferImporter | None = None,
+        software: bool = False,
+    ) -> None:
         self._pipeline = parse_pipeline(launch)
-        self._importer = importer or BufferImporter()
+        self.decoder = DecoderWatch(self._pipeline, paced=paced, software=software)
+        self._importer = StreamImporter(importer or BufferImporter())
         if element := self._pipeline.get_by_name("source"):
             element.set_properties(**source.properties())
         self._end_reason: Exception | None = None
+        self._has_sample = False
+        self._has_image = False
         self._sink = self._pipeline.get_by_name("images")
+        self._sink_pad = self._sink.get_static_pad("sink")
+        offer_pool(self._sink_pad)
         self._bus = self._pipeline.get_bus()
-        is_zero_copy = bool(self._importer.map_nvmm) and source.kind != "file"  # a file may need to be rotated
-        self._pipeline.get_by_name("decoder").connect("pad-added", _link_video, is_zero_copy)
+        self._pipeline.get_by_name("decoder").connect("pad-added", _link_video)
         self.is_live = self._pipeline.set_state(Gst.State.PAUSED) == Gst.StateChangeReturn.NO_PREROLL
         self._sink.set_property("sync", paced and not self.is_live)
         self._pipeline.set_state(Gst.State.PLAYING)
 
     def next(self, timeout_s: float, stop: threading.Event | None = None) -> tuple[ImageBuffer, float | None]:
         """Return the next image, and its running time in seconds if it has one. Raise `EndOfStream` at the end."""
+        decoded = self.pull(timeout_s, stop)
+        return self.image(decoded), decoded.time_s
+
+    def pull(self, timeout_s: float, stop: threading.Event | None = None) -> Decoded:
+        """Return the next frame, neither converted nor copied. Raise `EndOfStream` at the end."""
         deadline = time.monotonic() + timeout_s
+        is_late = False
         while True:
             self._drain_bus()
             if stop and stop.is_set():
@@ -71,13 +92,30 @@ class CapturePipeline:
             if self._end_reason:  # raised only now, so that the frames ahead of it are not lost
                 raise self._end_reason
             if time.monotonic() > deadline:
-                raise DroneEdgeError(f"no frame for {timeout_s:g} s")
+                problem = f"no frame for {timeout_s:g} s"
+                is_blamed = self._is_decoder_silent or (is_late and self.decoder.has_new_data)
+                raise self.decoder.blame(problem) if is_blamed else DroneEdgeError(problem)
+            if not is_late and time.monotonic() > deadline - timeout_s / 2:
+                is_late = True
+                self.decoder.await_data(self._pipeline)
             time.sleep(0.001)  # a sink that is not playing returns at once
+        self._has_sample = True
         time_ns = sample.get_buffer().pts
         if time_ns != Gst.CLOCK_TIME_NONE:
             time_ns = sample.get_segment().to_running_time(Gst.Format.TIME, time_ns)
         time_s = None if time_ns == Gst.CLOCK_TIME_NONE else time_ns / Gst.SECOND
-        return self._importer.image(sample), time_s
+        return Decoded(sample, time_s, self._orientation())
+
+    def image(self, decoded: Decoded) -> ImageBuffer:
+        """Convert and copy a frame, before `close`. Any thread may do so, but only one at a time."""
+        try:
+            image = self._importer.image(decoded.sample, decoded.orientation)
+        except DroneEdgeError as error:
+            if self.decoder.is_fed and not (self._has_image or isinstance(error, InputError)):
+                raise self.decoder.blame(str(error)) from None  # its output is of no use
+            raise
+        self._has_image = True
+        return image
 
     def running_time_s(self) -> float:
         """Return for how long the pipeline has been playing."""
@@ -97,27 +135,43 @@ class CapturePipeline:
         return duration / Gst.SECOND if is_known else 0.0
 
     def close(self) -> None:
+        self._importer.close()
         self._pipeline.set_state(Gst.State.NULL)
         self._end_reason = None  # its traceback refers to this object, and would keep file descriptors open
+
+    @property
+    def _is_decoder_silent(self) -> bool:
+        return self.decoder.is_fed and not self._has_sample
+
+    def _orientation(self) -> str | None:
+        for scope in range(2):  # the stream's tags, and the file's
+            if event := self._sink_pad.get_sticky_event(Gst.EventType.TAG, scope):
+                _, tag = event.parse_tag().get_string(Gst.TAG_IMAGE_ORIENTATION)
+                if tag and _TURNED.fullmatch(tag):
+                    return tag
+        return None
 
     def _drain_bus(self) -> None:
         """Note an error or the end of the stream. Discard all other messages, or they would pile up."""
         message = self._bus.pop_filtered(Gst.MessageType.ERROR | Gst.MessageType.EOS)
         if message and not self._end_reason:
-            is_end = message.type == Gst.MessageType.EOS
-            self._end_reason = EndOfStream() if is_end else DroneEdgeError(message.parse_error()[0].message)
+            self._end_reason = self._explain(message)
+
+    def _explain(self, message: Any) -> Exception:
+        """Return the exception for a message that ends the stream."""
+        if message.type == Gst.MessageType.EOS:
+            is_blamed = self._is_decoder_silent and not self.is_live  # a live source ends when its camera dies
+            return self.decoder.blame("it gave no frame") if is_blamed else EndOfStream()
+        error, _ = message.parse_error()
+        # An element that refuses data may say nothing, and leave the message to the source or to decodebin.
+        is_refusal = bool(self.decoder.hardware) and not self._has_sample and error.domain != _RESOURCE_ERROR
+        if is_refusal or is_in_hardware_decoder(message.src):
+            return self.decoder.blame(error.message)
+        return DroneEdgeError(error.message)
 
 
-def _link_video(decoder: Any, pad: Any, is_zero_copy: bool) -> None:
-    """Link the decoder's first video pad to the sink, through the converters that it needs."""
-    pipeline = decoder.get_parent()
-    sink = pipeline.get_by_name("images")
-    if sink.get_static_pad("sink").is_linked():
-        return
-    is_nvmm = NVMM in (pad.get_current_caps() or pad.query_caps(None)).to_string()
-    from_nvmm = _STAY_IN_NVMM if is_zero_copy else f"{_FROM_NVMM} ! {_TO_IMAGE}"
-    convert = Gst.parse_bin_from_description(from_nvmm if is_nvmm else _TO_IMAGE, True)
-    pipeline.add(convert)
-    convert.link(sink)
-    convert.sync_state_with_parent()
-    pad.link(convert.get_static_pad("sink"))
+def _link_video(decoder: Any, pad: Any) -> None:
+    """Link the decoder's first video pad to the sink."""
+    sink_pad = decoder.get_parent().get_by_name("images").get_static_pad("sink")
+    if not sink_pad.is_linked():
+        pad.link(sink_pad)

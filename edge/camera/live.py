@@ -1,17 +1,18 @@
 """A camera that always offers its newest frame, and reopens its source when that fails."""
 
 import logging
-import threading
 import time
 from contextlib import closing
 from dataclasses import replace
-from itertools import count
+from functools import partial
 from pathlib import Path
 
 from drone_edge.camera import argus
-from drone_edge.camera.capture import CapturePipeline, EndOfStream
+from drone_edge.camera.capture import CapturePipeline, Decoded, EndOfStream
+from drone_edge.camera.decoders import DecoderChoice
 from drone_edge.camera.identity import DeviceRegistry
 from drone_edge.camera.importer import BufferImporter
+from drone_edge.camera.newest import MakeFrame, NewestFrame
 from drone_edge.camera.source import Source
 from drone_edge.camera.truncation import check_ending, check_index
 from drone_edge.core.backoff import backoff_s
@@ -26,6 +27,7 @@ FIRST_FRAME_S = 15
 NEXT_FRAME_S = 3
 DRIVER_HUNG_S = 120  # a driver that blocks the thread for this long has hung
 _STOP_POLL_S = 0.1
+_MAX_FALLBACKS = 8
 
 
 class Camera:
@@ -34,46 +36,43 @@ class Camera:
     def __init__(self, name: str, source: Source, devices: DeviceRegistry | None = None) -> None:
         self.name = name
         self.source = source
-        self.dropped = 0  # frames replaced by a newer one before they were taken
         self.reconnects = 0
         self.fault: str | None = None
+        self.fallbacks: list[str] = []
         self.heartbeat = Heartbeat(DRIVER_HUNG_S)
-        self.importer = BufferImporter()
+        self.importer = BufferImporter(on_fallback=self._report_fallback)
         self._devices = devices or DeviceRegistry()
+        self._decoder = DecoderChoice(is_file=source.kind == "file")
         self._failures = 0  # in a row
-        self._failed_launches = 0  # those that gave no frame
-        self._is_reader_waiting = False
-        self._must_reopen = False
+        self._frames = 0  # since the source was opened
+        self._frames_offered = 0  # of a file, which may be opened again for another decoder
+        self._conversion_fault: str | None = None
+        self._is_frozen = False
         self._uses_argus = False
-        self._newest: Frame | None = None
-        self._changed = threading.Condition()
-        self._stopped = threading.Event()
+        self._newest = NewestFrame()
+        self._stopped = self._newest.stopped
+
+    @property
+    def dropped(self) -> int:
+        """The number of frames that a newer one replaced before they were taken."""
+        return self._newest.dropped
 
     @property
     def is_finished(self) -> bool:
         """Whether capture has stopped and the last frame has been taken."""
-        return self._stopped.is_set() and self._newest is None
+        return self._newest.is_finished
 
     def take(self, timeout_s: float) -> Frame | None:
         """Remove and return the newest frame. Return None if none comes in time, or if the camera has stopped."""
-        with self._changed:
-            if self._newest is None:
-                self._is_reader_waiting = True
-                self._changed.notify_all()
-            self._changed.wait_for(lambda: self._newest or self._stopped.is_set(), timeout_s)
-            frame = self._newest
-            self._newest = None
-            return frame
+        return self._newest.take(timeout_s)
 
     def reopen(self) -> None:
         """Reopen a live source after its next frame. This is for a source whose image is frozen."""
-        self._must_reopen = True
+        self._is_frozen = True
 
     def stop(self) -> None:
         """End `capture`, and wake `take`."""
-        with self._changed:
-            self._stopped.set()
-            self._changed.notify_all()
+        self._newest.stop()
 
     def capture(self) -> None:
         """Capture frames until `stop`, or until a source that is not live ends.
@@ -87,7 +86,10 @@ class Camera:
                 break
             except (DroneEdgeError, OSError) as error:
                 fault = self.source.redact(str(error))
+                tries_software = self._decoder.note_failure(error, self._frames)
             is_final = self.source.kind == "file"
+            if is_final and tries_software:
+                continue
             if fault != self.fault:
                 log.warning("%s (%s): %s%s", self.name, self.source, fault, "" if is_final else "; retrying")
             self.fault = fault
@@ -103,8 +105,7 @@ class Camera:
 
         Python 3.10 times a wait on a lock by the wall clock, which may jump back. So this sleeps, and it wakes `take`.
         """
-        with self._changed:
-            self._changed.notify_all()
+        self._newest.wake()
         deadline = time.monotonic() + backoff_s(self._failures)
         while not self._stopped.is_set() and (left_s := deadline - time.monotonic()) > 0:
             time.sleep(min(left_s, _STOP_POLL_S))
@@ -113,30 +114,58 @@ class Camera:
 
     def _play(self) -> None:
         """Open the source once, and offer its frames until it ends or fails."""
+        self._frames = 0
+        self._is_frozen = False
+        self._conversion_fault = None
         source = self._locate()
-        launches = source.launches()
-        # If a launch gives no frame, as when a hardware decoder rejects this camera, the next one is tried.
-        launch = launches[self._failed_launches % len(launches)]
-        self._failed_launches += 1  # undone by the first frame
-        self._must_reopen = False
+        launch = self._decoder.launch(source.launches())
         self._uses_argus = argus.ELEMENT in launch
-        time_s = None
-        with closing(CapturePipeline(source, launch, paced=True, importer=self.importer)) as pipeline:
-            for number in count():
-                try:
-                    image, time_s = pipeline.next(NEXT_FRAME_S if number else FIRST_FRAME_S, self._stopped)
-                except EndOfStream:
-                    return self._check_end(pipeline, number, time_s or 0)
-                age_s = 0.0 if time_s is None else pipeline.running_time_s() - time_s
-                age_s = min(max(age_s, 0), NEXT_FRAME_S)
-                self._offer(Frame(image, number, Timestamp.now().plus(-age_s)))
-                self.heartbeat.beat(DRIVER_HUNG_S)
-                if not number:
-                    log.info("%s (%s): %dx%d %s", self.name, self.source, *image.size, image.format)
-                    self._on_first_frame(pipeline, source)
-                if self._must_reopen and pipeline.is_live:
-                    raise DroneEdgeError("the picture is frozen")
-        return None
+        pipeline = CapturePipeline(source, launch, paced=True, importer=self.importer, software=self._decoder.software)
+        with closing(pipeline):
+            try:
+                self._offer_frames(pipeline, source)
+            finally:
+                self._newest.make()  # the decoder's buffers go with the pipeline
+        self._check_conversion()
+
+    def _offer_frames(self, pipeline: CapturePipeline, source: Source) -> None:
+        played_s = 0.0
+        while True:
+            try:
+                decoded = pipeline.pull(NEXT_FRAME_S if self._frames else FIRST_FRAME_S, self._stopped)
+            except EndOfStream:
+                return self._check_end(pipeline, self._frames, played_s)
+            played_s = decoded.time_s or 0
+            age_s = 0.0 if decoded.time_s is None else pipeline.running_time_s() - decoded.time_s
+            captured = Timestamp.now().plus(-min(max(age_s, 0), NEXT_FRAME_S))
+            if self._frames:
+                self._offer(partial(self._make_frame, pipeline, decoded, self._frames, captured))
+            else:
+                self._start(pipeline, source, Frame(pipeline.image(decoded), 0, captured))
+            self.heartbeat.beat(DRIVER_HUNG_S)
+            self._check_conversion()
+            if self._is_frozen and pipeline.is_live:
+                raise DroneEdgeError("the picture is frozen")
+
+    def _offer(self, frame: Frame | MakeFrame) -> None:
+        self._frames += 1
+        if self.source.kind != "file" or self._frames > self._frames_offered:
+            self._frames_offered = self._frames
+            self._newest.offer(frame)
+
+    def _make_frame(
+        self, pipeline: CapturePipeline, decoded: Decoded, number: int, captured: Timestamp
+    ) -> Frame | None:
+        """Convert and copy a frame. This may run on the reader's thread, so a failure is left for `capture`."""
+        try:
+            return Frame(pipeline.image(decoded), number, captured)
+        except DroneEdgeError as error:
+            self._conversion_fault = str(error)
+            return None
+
+    def _check_conversion(self) -> None:
+        if self._conversion_fault:
+            raise DroneEdgeError(self._conversion_fault)
 
     def _locate(self) -> Source:
         """Return the source to open. A V4L2 camera may have moved to another device number."""
@@ -148,16 +177,20 @@ class Camera:
             return replace(self.source, address=address)
         raise DroneEdgeError("no such camera")
 
-    def _on_first_frame(self, pipeline: CapturePipeline, source: Source) -> None:
+    def _start(self, pipeline: CapturePipeline, source: Source, frame: Frame) -> None:
+        """Offer the first frame, which shows that the source works."""
+        log.info("%s (%s): %dx%d %s", self.name, self.source, *frame.image.size, frame.image.format)
         self.fault = None
         self._failures = 0
-        self._failed_launches -= 1
+        if fallback := self._decoder.note_frame(pipeline.decoder):
+            self._report_fallback(fallback)
+        self._offer(frame)
         if source.kind == "v4l2":
             self._devices.remember(self.source.address, source.address)
         if not pipeline.is_live:
             # The first frame may take minutes, to build an engine. A recording can wait for that.
-            with pipeline.paused(), self._changed:
-                while not self._changed.wait_for(lambda: self._is_reader_waiting or self._stopped.is_set(), 1):
+            with pipeline.paused():
+                while not self._newest.wait_for_reader(1):
                     self.heartbeat.beat(DRIVER_HUNG_S)
 
     def _check_end(self, pipeline: CapturePipeline, frames: int, played_s: float) -> None:
@@ -169,9 +202,8 @@ class Camera:
         if self.source.kind == "file":
             check_ending(Path(self.source.address), played_s, pipeline.duration_s())
 
-    def _offer(self, frame: Frame) -> None:
-        with self._changed:
-            self.dropped += self._newest is not None
-            self._newest = frame
-            self._is_reader_waiting = False
-            self._changed.notify_all()
+    def _report_fallback(self, fallback: str) -> None:
+        fallback = self.source.redact(fallback)
+        if fallback not in self.fallbacks:
+            log.warning("%s (%s): %s", self.name, self.source, fallback)
+            self.fallbacks = [*self.fallbacks, fallback][-_MAX_FALLBACKS:]  # a new list, as other threads read it

@@ -21,13 +21,12 @@ RECENT_HASHES = 48  # an encoder turns one frozen image into a cycle of a dozen 
 _EXPOSURE_ROWS = 24
 _EXPOSURE_COLUMNS = 32
 _SAMPLE_BYTES = 500
-_CHECKSUM_WORDS = 509
 
 
 class SightCheck:
     """Keeps one camera's `sight` up to date.
 
-    An image is frozen when each frame equals a recent one in every byte. To save time, a sample of a few hundred bytes
+    An image is frozen when each frame equals a recent one in every pixel. To save time, a sample of a few hundred bytes
     is compared first. Whole frames are read only while those samples repeat.
     """
 
@@ -48,7 +47,7 @@ class SightCheck:
         """Check the next frame. A camera that is tracking something is never too dark or too bright."""
         image = frame.image
         time_s = frame.captured.monotonic_s
-        if self._has_changed(image.data, time_s):
+        if self._has_changed(image, time_s):
             self._changed_s = time_s
             self._frozen_after_s = None
         self.unchanged_s = time_s - self._changed_s
@@ -67,11 +66,11 @@ class SightCheck:
         else:
             self.sight = "frozen" if self.unchanged_s >= (self._frozen_after_s or math.inf) else "ok"
 
-    def _has_changed(self, data: np.ndarray, time_s: float) -> bool:
-        step = data.size // _SAMPLE_BYTES | 1
-        if not _add_if_new(data[::step], self._sample_hashes):
+    def _has_changed(self, image: ImageBuffer, time_s: float) -> bool:
+        step = max(math.isqrt(image.width * image.height // _SAMPLE_BYTES), 1)
+        if not _add_if_new(image.brightness()[::step, ::step], self._sample_hashes):
             self._sample_repeated_s = time_s
-        return time_s - self._sample_repeated_s > FROZEN_S or _add_if_new(_checksum(data), self._frame_hashes)
+        return time_s - self._sample_repeated_s > FROZEN_S or _add_if_new(_checksum(image), self._frame_hashes)
 
 
 def _add_if_new(values: np.ndarray, hashes: deque[int]) -> bool:
@@ -83,11 +82,16 @@ def _add_if_new(values: np.ndarray, hashes: deque[int]) -> bool:
     return True
 
 
-def _checksum(data: np.ndarray) -> np.ndarray:
-    """Return a checksum of a few kilobytes. It is computed as fast as memory can be read."""
-    summed_bytes = data.size - data.size % (8 * _CHECKSUM_WORDS)
-    sums = data[:summed_bytes].view(np.uint64).reshape(-1, _CHECKSUM_WORDS).sum(axis=0)
-    return np.concatenate([sums.view(np.uint8), data[summed_bytes:]])
+def _checksum(image: ImageBuffer) -> np.ndarray:
+    """Return the sums of each plane's rows and columns. Padding is left out, as it differs between a pool's buffers."""
+    parts = []
+    for plane, (component, samples) in {pair[0].plane: pair for pair in image.components()}.items():
+        start, stride = image.offsets[plane], image.strides[plane]
+        rows, row_bytes = len(samples), min(samples.shape[1] * component.step, stride)
+        words = np.ndarray((rows, row_bytes // 8), np.uint64, image.data, start, (stride, 8))
+        rest = np.ndarray((rows, row_bytes % 8), np.uint8, image.data, start + row_bytes // 8 * 8, (stride, 1))
+        parts += [words.sum(axis=0).view(np.uint8), words.sum(axis=1).view(np.uint8), rest.ravel()]
+    return np.concatenate(parts)
 
 
 def _is_featureless(image: ImageBuffer) -> bool:

@@ -1,13 +1,17 @@
 """Take one image from any source."""
 
-from contextlib import closing
+import logging
+from contextlib import closing, suppress
 
 from drone_edge.camera.capture import CapturePipeline, EndOfStream
+from drone_edge.camera.decoders import HardwareDecoderError
 from drone_edge.camera.live import FIRST_FRAME_S
 from drone_edge.camera.recording import read_frames
 from drone_edge.camera.source import Source
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.image import ImageBuffer
+
+log = logging.getLogger(__name__)
 
 _SETTLING_FRAMES = 10  # a camera's first frames are often dark
 
@@ -20,15 +24,20 @@ def capture_still(source: Source) -> ImageBuffer:
         launches = source.launches()
     except InputError as error:
         raise InputError(f"cannot read {source}: {error}") from None
-    image = None
-    fault = ""
-    for launch in launches:
+    try:
         try:
-            with closing(CapturePipeline(source, launch, paced=True)) as capture:
-                for _ in range(_SETTLING_FRAMES):
-                    image, _ = capture.next(FIRST_FRAME_S)
-        except (DroneEdgeError, EndOfStream) as error:
-            fault = source.redact(str(error)) or "it gave no frames"
-        if image:
-            return image
-    raise InputError(f"cannot read {source}: {fault}")
+            return _settled_image(source, launches[0], software=False)
+        except HardwareDecoderError as error:
+            log.warning("%s: %s; trying in software", source, source.redact(str(error)))
+        return _settled_image(source, launches[-1], software=True)
+    except (DroneEdgeError, EndOfStream) as error:
+        raise InputError(f"cannot read {source}: {source.redact(str(error)) or 'it gave no frames'}") from None
+
+
+def _settled_image(source: Source, launch: str, *, software: bool) -> ImageBuffer:
+    with closing(CapturePipeline(source, launch, paced=True, software=software)) as capture:
+        image, _ = capture.next(FIRST_FRAME_S)
+        with suppress(DroneEdgeError, EndOfStream):
+            for _ in range(_SETTLING_FRAMES - 1):
+                image, _ = capture.next(FIRST_FRAME_S)
+        return image

@@ -8,7 +8,7 @@ from PIL import Image
 
 from drone_edge.camera.capture import CapturePipeline
 from drone_edge.camera.gst import Gst, GstVideo
-from drone_edge.camera.importer import BufferImporter
+from drone_edge.camera.importer import BufferImporter, StreamImporter
 from drone_edge.camera.recording import read_frames
 from drone_edge.camera.source import Source
 from drone_edge.core.errors import InputError
@@ -65,7 +65,8 @@ def test_colour_matrix_range_and_padded_rows_come_from_the_buffer(matrix, weight
         buffer, GstVideo.VideoFrameFlags.NONE, GstVideo.VideoFormat.NV12, 1920, 1080, 2, *layout
     )
     caps = f"video/x-raw,format=NV12,width=1920,height=1080,colorimetry=(string){2 - full_range}:{matrix}:5:1"
-    pixels = np.asarray(to_pil(BufferImporter().image(Gst.Sample.new(buffer, Gst.Caps.from_string(caps), None, None))))
+    sample = Gst.Sample.new(buffer, Gst.Caps.from_string(caps), None, None)
+    pixels = np.asarray(to_pil(StreamImporter(BufferImporter()).image(sample, None)))
     assert np.abs(pixels - colour).max() <= 2
 
 

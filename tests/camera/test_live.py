@@ -8,7 +8,9 @@ from contextlib import ExitStack
 import pytest
 
 from drone_edge.camera import argus
+from drone_edge.camera.converter import Converter
 from drone_edge.camera.live import Camera
+from drone_edge.camera.newest import Pace
 from drone_edge.camera.source import Source
 from drone_edge.core import backoff
 from drone_edge.core.errors import DroneEdgeError
@@ -52,6 +54,55 @@ def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted(stack, turns)
     frames.append(camera.take(1))
     assert frames[-1].number > 30
     assert camera.dropped == frames[-1].number + 1 - len(frames)
+
+
+def test_frames_that_nobody_takes_are_neither_converted_nor_copied(stack, monkeypatch):
+    conversions, convert = [], Converter.convert
+    monkeypatch.setattr(Converter, "convert", lambda *arguments: conversions.append(1) or convert(*arguments))
+    camera, copies = start(stack, "gst:videotestsrc is-live=true ! video/x-raw,format=BGRx,framerate=100/1"), []
+    camera.take(20)
+    camera.importer.upload = lambda image: copies.append(1) or image
+    wait_until(lambda: camera.dropped >= 30)
+    assert (len(conversions), len(copies)) == (1, 0)
+    assert camera.take(20).number >= 31
+    assert (len(conversions), len(copies)) == (2, 1)
+
+
+def test_the_frame_that_the_reader_is_due_to_take_is_copied_while_it_is_busy(stack, monkeypatch):
+    camera, threads = start(stack, "gst:videotestsrc is-live=true"), []
+    camera.take(20)
+    camera.importer.upload = lambda image: threads.append(threading.current_thread()) or image
+    monkeypatch.setattr(Pace, "note_arrival", lambda *_: True)
+    wait_until(lambda: threads)
+    assert camera.take(20)
+    assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("turn_ms", [41, 105, 333])
+def test_a_steady_readers_frames_are_predicted_exactly(turn_ms):
+    pace, predicted, taken = Pace(), set(), set()
+    for tick in range(30_000):  # of half a millisecond, so that no frame arrives just as the reader returns
+        if tick % 66 == 0 and pace.note_arrival(tick / 2000):
+            predicted.add(tick // 66)
+        if tick % (2 * turn_ms) == 1:
+            pace.note_return(tick / 2000)
+            pace.note_taken(tick / 2000)
+            taken.add(tick // 66)
+    settled = set(range(30, 400))
+    assert predicted & settled == taken & settled != set()
+
+
+def test_a_frame_that_cannot_be_converted_reopens_the_source(stack, monkeypatch):
+    camera = start(stack, "gst:videotestsrc is-live=true ! video/x-raw,format=BGRx")
+    camera.take(20)
+
+    def fail(*_):
+        raise DroneEdgeError("no memory")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Converter, "convert", fail)
+        wait_until(lambda: not camera.take(0.1) and camera.fault == "no memory")
+    assert camera.take(20)
 
 
 def test_a_file_plays_at_its_own_pace_and_ends(stack, tmp_path):

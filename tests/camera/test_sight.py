@@ -99,3 +99,12 @@ def test_levels_follow_the_range_of_the_video(luma, fault):
     for number in range(4):
         check.update(Frame(image, number, Timestamp(number, 0)), is_tracking=False)
     assert check.sight == fault
+
+
+def test_padding_that_changes_does_not_hide_a_frozen_picture():
+    check, rng = SightCheck(is_encoded=False), np.random.default_rng(0)
+    for number in range(120):
+        rows = np.hstack([SCENE[:, :317], rng.integers(0, 255, (180, 35), np.uint8)])
+        image = ImageBuffer(rows.ravel(), "GRAY8", 317, 180, (0,), (352,))
+        check.update(Frame(image, number, Timestamp(number / 30, 0)), is_tracking=False)
+    assert check.sight == "frozen"
