@@ -1,8 +1,11 @@
 """Import a YOLO's ONNX file, or any other that a TOML file describes."""
 
+import logging
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnxruntime import InferenceSession
 
 from drone_edge.core.errors import InputError
 from drone_edge.export.request import ExportRequest, ImportedModel
@@ -13,9 +16,12 @@ from drone_edge.model.adapt import adapt, check_column_count, image_input, score
 from drone_edge.model.description import Description, OutputSlice
 from drone_edge.model.file import METADATA_KEY, Model, parse_onnx
 from drone_edge.model.graph import define_feature_diff
+from drone_edge.model.opset import lower_opset, needs_lowering
 from drone_edge.model.yolo import describe_yolo, is_yolo, stored_constant
 from drone_edge.plugins.detection_nms import detection_nms
 from drone_edge.plugins.head import Limits, SizedHead
+
+log = logging.getLogger(__name__)
 
 
 def import_onnx(request: ExportRequest) -> ImportedModel:
@@ -42,7 +48,7 @@ def import_onnx(request: ExportRequest) -> ImportedModel:
             raise InputError("--size cannot change a model that was exported for one size")
         description = Description.model_validate(dict(description) | {"size": request.size, "unscaled": False})
     description = request.apply_overrides(description)
-    model = Model.from_graph(simplify(adapt(graph, description)), description.spec())
+    model = Model.from_graph(simplify(lower_opset(adapt(graph, description))), description.spec())
 
     def detect(image: np.ndarray, earlier: np.ndarray, limits: Limits) -> np.ndarray:
         earlier_outputs = source.run(description, earlier, {}) if description.states else {}
@@ -64,14 +70,23 @@ def _zero_score_threshold(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def _open_source(model: onnx.ModelProto) -> InferenceSession:
+    """Open the source unchanged, or lowered if it is too new for this ONNX Runtime."""
+    try:
+        return open_session(model.SerializeToString())
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        if not needs_lowering(model):
+            raise InputError(f"ONNX Runtime cannot load it: {error}") from None
+    session = _open_source(lower_opset(model))
+    log.warning("ONNX Runtime cannot load the source as it is, so the export is compared with a lowered copy of it")
+    return session
+
+
 class _SourceRunner:
-    """Runs the unchanged source file with ONNX Runtime."""
+    """Runs the source file with ONNX Runtime."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        try:
-            self._session = open_session(model.SerializeToString())
-        except Exception as error:  # ONNX Runtime's errors share no other base
-            raise InputError(f"ONNX Runtime cannot load it: {error}") from None
+        self._session = _open_source(model)
         self._graph = onnx.GraphProto(input=model.graph.input)
         self._graph.initializer.extend(onnx.TensorProto(name=tensor.name) for tensor in model.graph.initializer)
         self.outputs = [tensor.name for tensor in model.graph.output]

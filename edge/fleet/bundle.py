@@ -40,7 +40,7 @@ def make_bundle(
     """
     config = config or INSTALLER_DIR / "config.toml"
     config_text = site_config(config)
-    loaded_model = load_model(model)
+    loaded_model = load_model(model, for_jetson=True)
     settings = Settings.model_validate(read_toml(config))  # without this machine's environment variables
     Policy.for_model(loaded_model.spec, settings.alert_on).require_drone_class()
     metadata = {

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +17,11 @@ from drone_edge.core.errors import InputError, describe
 from drone_edge.files import replacing, user_path
 from drone_edge.model.adapt import adapt
 from drone_edge.model.graph import sort_nodes
+from drone_edge.model.opset import LoweringError, compare_outputs, lower_opset, needs_lowering, run_on_noise
 from drone_edge.model.spec import FORMAT_VERSION, ModelSpec
 from drone_edge.model.yolo import describe_yolo, is_yolo
+
+log = logging.getLogger(__name__)
 
 STARTER = Path(__file__).with_name("starter.onnx")
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
@@ -53,19 +57,25 @@ class Model:
             partial.write_bytes(self.data)
 
 
-def load_model(path: str | os.PathLike[str] | None = None) -> Model:
-    """Open a model file or a YOLO's ONNX file, by default the starter model. Raise `InputError` if it is unusable."""
+def load_model(path: str | os.PathLike[str] | None = None, *, for_jetson: bool = False) -> Model:
+    """Open a model file or a YOLO's ONNX file, by default the starter model. Raise `InputError` if it is unusable.
+
+    An opset that is too new for a Jetson is lowered. If it cannot be, the model is kept as it is, provided that it runs
+    here and is not `for_jetson`.
+    """
     path = STARTER if path is None else user_path(path)
     try:
         refuse_impostor(path)
         graph = parse_onnx(path)
         metadata = {entry.key: entry.value for entry in graph.metadata_props}
         if METADATA_KEY in metadata:
-            return Model(graph.SerializeToString(), _read_spec(graph, metadata[METADATA_KEY]))
+            spec = _read_spec(graph, metadata[METADATA_KEY])
+            return Model(_lower(graph, spec, for_jetson).SerializeToString(), spec)
         if not is_yolo(graph):
             raise InputError("it is an ONNX file of an unknown layout; convert it with `drone-edge export`")
         description = describe_yolo(graph)
-        return Model.from_graph(adapt(graph, description), description.spec())
+        spec = description.spec()
+        return Model.from_graph(_lower(adapt(graph, description), spec, for_jetson), spec)
     except ValidationError as error:
         raise InputError(f"cannot use the model {path}: {describe(error)}") from None
     except (InputError, OSError) as error:
@@ -100,6 +110,20 @@ def parse_onnx(path: Path) -> onnx.ModelProto:
     if not graph.graph.output:
         raise InputError("it holds no network")
     return graph
+
+
+def _lower(graph: onnx.ModelProto, spec: ModelSpec, for_jetson: bool) -> onnx.ModelProto:
+    if not needs_lowering(graph):
+        return graph
+    try:
+        lowered = lower_opset(graph)
+        compare_outputs(graph, lowered, spec)
+    except LoweringError as error:
+        if for_jetson or run_on_noise(graph, spec) is None:
+            raise
+        log.warning("the model runs on this machine's CPU, but %s", error)
+        return graph
+    return lowered
 
 
 def _read_spec(graph: onnx.ModelProto, text: str) -> ModelSpec:

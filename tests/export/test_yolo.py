@@ -13,6 +13,7 @@ from drone_edge.model.file import load_model
 from drone_edge.model.yolo import describe_yolo
 from tests.support.int8 import assert_builds_in_fp16_and_int8
 from tests.support.media import shared
+from tests.support.opsets import versions
 from tests.support.oracles import assert_same, scene, tensor
 from tests.support.rtx import rtx_plan_bytes
 from tests.support.weights import rescale_weights
@@ -44,7 +45,7 @@ def predicted(file, pixels, **options):
     ("name", "options"),
     [
         ("yolov8n", {"opset": 12}),
-        ("yolo11n", {"dynamic": True}),
+        ("yolo11n", {"dynamic": True, "opset": 22}),
         ("yolo11n", {"nms": True, "iou": 0.4, "conf": 0.3, "max_det": 50}),
         ("yolov8n", {"nms": True, "dynamic": True, "agnostic_nms": True}),
         ("yolo26n", {"nms": False}),
@@ -58,14 +59,18 @@ def test_ultralytics_files_work_directly_and_exported(tmp_path, export, detect, 
     expected = predicted(file, pixels, imgsz=(256, 320))
     assert_same(detect(file, pixels), expected)
     assert_same(detect(export(file), pixels), expected)
-    assert load_model(file).spec.labels == tuple(NAMES.values())
+    model = load_model(file, for_jetson=True)
+    assert model.spec.labels == tuple(NAMES.values())
+    if "opset" in options:
+        assert versions(onnx.load(file))[0] == {options["opset"]}
+    assert max(versions(model.graph())[0]) <= 20
     assert_builds_in_fp16_and_int8(file, pixels)
 
 
 @pytest.mark.parametrize("nms", [None, True])
 def test_a_half_precision_file_loads(tmp_path, detect, nms):
     pixels = scene((320, 256))
-    file = ultralytics_file("yolov8n", tmp_path, pixels, half=True, nms=nms)
+    file = ultralytics_file("yolov8n", tmp_path, pixels, half=True, nms=nms, opset=22 if nms else None)
     assert len(detect(file, pixels)) == pytest.approx(len(predicted(file, pixels, imgsz=(256, 320))), rel=0.15)
     with pytest.raises(InputError, match=r"3 classes .* but 1 labels"):
         describe_yolo(onnx.load(file), ["drone"])

@@ -2,6 +2,7 @@ import re
 import subprocess
 import tarfile
 
+import onnx
 import pytest
 import tomli
 
@@ -14,6 +15,7 @@ from drone_edge.fleet.wheels import build_wheels
 from drone_edge.model.file import load_model
 from tests.support.command import drone_edge
 from tests.support.fleet import make_bundle
+from tests.support.opsets import GROUP_NORM, small_yolo, versions
 
 
 def test_a_jetpack_bundle_holds_that_platforms_wheels_and_is_summed(tmp_path, pip):
@@ -71,6 +73,18 @@ def test_a_release_is_known_or_refused_by_name(tmp_path, release, expected):
 def test_a_bundle_that_could_not_install_is_refused(tmp_path, options, cause):
     result = drone_edge("bundle", *options, "-o", tmp_path / "b.tar")
     assert (result.returncode, cause in result.stderr, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_a_bundles_model_has_an_opset_that_the_box_reads(tmp_path, pip):
+    onnx.save(small_yolo(22, 11), tmp_path / "new.onnx")
+    bundle = make_bundle(tmp_path, "--jetpack", "6.2", "--model", "new.onnx", pip=pip)
+    assert versions(onnx.load(bundle / "model.onnx")) == ({20}, 10)
+
+    onnx.save(small_yolo(21, 10, GROUP_NORM), tmp_path / "new.onnx")
+    options = "--jetpack", "6.2", "--no-debs", "--model", tmp_path / "new.onnx"
+    result = drone_edge("bundle", *options, "-o", tmp_path / "b.tar")
+    assert (result.returncode, "GroupNormalization" in result.stderr) == (2, True)
+    assert not (tmp_path / "b.tar").exists()
 
 
 @pytest.mark.parametrize("line", ['node = "a"', 'broker-key = "a"', 'model = "a"', 'state_dir = "/a"', "sight = 1"])
