@@ -28,6 +28,7 @@ class _Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IP
     fixed_types: tuple[Any, ...]
 
     def __init__(self, settings: str, num_outputs: int) -> None:
+        """Call this after all that can fail: version 10.3 crashes if Python frees a plugin whose bases are set up."""
         for base in _Plugin.__bases__:
             base.__init__(self)
         self.plugin_name = type(self).__name__
@@ -38,7 +39,8 @@ class _Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IP
         # TensorRT keeps raw pointers into all three.
         self._text = np.frombuffer(settings.encode(), np.int8).copy()
         self._field = trt.PluginField("settings", self._text, trt.PluginFieldType.CHAR)
-        self._fields = trt.PluginFieldCollection([self._field])
+        # The bindings convert a plain `PluginFieldCollection` to this only on a thread that is inside a call to them.
+        self._fields = trt.PluginFieldCollection_(trt.PluginFieldCollection([self._field]))
 
     def get_capability_interface(self, capability: Any) -> "_Plugin":
         return self
@@ -77,8 +79,8 @@ class FeatureDiff(_Plugin):
     fixed_types = (None,)
 
     def __init__(self, settings: str) -> None:
-        super().__init__(settings, num_outputs=1)
         self._mean = {"concat": False, "mean": True}[settings]
+        super().__init__(settings, num_outputs=1)
 
     def get_output_shapes(self, inputs: Sequence[Any], shape_inputs: Sequence[Any], builder: Any) -> list[Any]:
         shape = trt.DimsExprs(inputs[0])
@@ -102,9 +104,9 @@ class DetectionNMS(_Plugin):
     fixed_types = (trt.DataType.FLOAT, trt.DataType.FLOAT, trt.DataType.INT32)
 
     def __init__(self, settings: str) -> None:
-        super().__init__(settings, num_outputs=2)
         self._sized = SizedHead.from_json(settings)
         self._kernel = functools.cache(functools.partial(DetectionNmsKernel, self._sized))
+        super().__init__(settings, num_outputs=2)
 
     def get_output_shapes(self, inputs: Sequence[Any], shape_inputs: Sequence[Any], builder: Any) -> list[Any]:
         detections = trt.DimsExprs(2)
