@@ -28,6 +28,7 @@ from drone_edge.tracking.track import Track
 from drone_edge.tracking.tracker import Tracker, TrackerUpdate
 from drone_edge.verification.network import VerifierRunner
 from drone_edge.verification.policy import Classification, Policy
+from drone_edge.verification.sampler import Cropper
 from drone_edge.verification.verifier import Verifier
 
 Polygon = Sequence[Sequence[float]]
@@ -141,15 +142,16 @@ class Pipeline:
         """Step 3: turn the outputs of a frame's job into detections, tracks and alerts."""
         if self.policy.is_verifiable:
             self.verifier_network.follow(self.detector)
-        return self.update(frame, self.detector.collect(job, outputs))
+        return self.update(frame, self.detector.collect(job, outputs), job.track_crops)
 
-    def update(self, frame: Frame, detections: Detections) -> FrameResult:
-        """Track a frame's detections, classify the tracks, and raise alerts."""
+    def update(self, frame: Frame, detections: Detections, cropper: Cropper | None = None) -> FrameResult:
+        """Track a frame's detections, classify the tracks, and raise alerts. By default the CPU cuts their crops."""
         with self.detector.stopwatch("tracking and rules"):
             detections = self._zoning.drop_masked(detections, frame.image.size)
             tracked = self.tracker.update(detections, frame.captured.monotonic_s)
             self._verifier.forget(tracked.ended)
-            visible = self._verifier.classify([track for track in self.tracker.tracks if track.is_visible], frame)
+            shown = [track for track in self.tracker.tracks if track.is_visible]
+            visible = self._verifier.classify(shown, frame, cropper)
             alerts = self._alert_engine.update(visible, tracked.ended, frame)
             visible = {track: self._as_alerted(track, classification) for track, classification in visible.items()}
             self._schedule_crops(visible)

@@ -39,5 +39,8 @@ class Backend(Protocol):
     ) -> list[CanvasOutput]:
         """Run each canvas's one or two passes, and NMS on the last. The raw outputs are added to `heads`."""
 
+    def track_crops(self, image: ImageBuffer, squares: np.ndarray) -> np.ndarray:
+        """Cut the verifier's crops from a loaded image, as `track_crops` does."""
+
     def close(self) -> None:
         """Free the buffers."""

@@ -124,7 +124,7 @@ class Detector:
         if job.finds_faint:  # the focus scan needs to know where the objects are going
             if job.is_first:
                 self._own_tracker = Tracker()
-            self._own_tracker.update(self._zoning.drop_masked(detections, job.frame_size), frame.captured.monotonic_s)
+            self._own_tracker.update(self._zoning.drop_masked(detections, job.image.size), frame.captured.monotonic_s)
         return detections
 
     def detect_still(
@@ -150,7 +150,7 @@ class Detector:
             floor = self.min_score if job.finds_faint and self.min_score else -1
             max_rows = self.model.spec.head.max_detections
             is_truncated = any((cut or len(rows) == max_rows) and (rows[-1:, 4] > floor).all() for rows, cut in outputs)
-            merged = merge_canvases([rows for rows, _ in outputs], job.plan, job.frame_size)
+            merged = merge_canvases([rows for rows, _ in outputs], job.plan, job.image.size)
             is_faint = merged.found[:, 4] <= floor
         if self._scanner:
             self._scanner.note_candidates(merged)

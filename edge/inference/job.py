@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.backend import Backend, CanvasOutput, Heads, Pass
 from drone_edge.inference.scan import Plan
-from drone_edge.model.spec import Size
 from drone_edge.plugins.head import Limits
 
 
@@ -17,7 +19,7 @@ class InferenceJob:
     """
 
     backend: Backend
-    frame_size: Size
+    image: ImageBuffer  # as the back end loaded it
     plan: Plan
     passes: list[list[Pass]]  # for each canvas of the plan
     limits: Limits
@@ -27,3 +29,7 @@ class InferenceJob:
     def run(self, heads: list[Heads] | None = None) -> list[CanvasOutput]:
         """Run the model on each canvas. If `heads` is given, the raw outputs are added to it."""
         return self.backend.infer(self.plan.canvases, self.passes, self.limits, heads)
+
+    def track_crops(self, squares: np.ndarray) -> np.ndarray:
+        """Cut the verifier's crops from the frame, on the device that holds it."""
+        return self.backend.track_crops(self.image, squares)

@@ -71,13 +71,13 @@ class Scanner:
             passes = [self._history.cached_passes(index) for index in range(len(plan.canvases))]
         if self._history.step or not self.is_focus:  # focus tiles its first frame, which is no measure of its cost
             self._canvas_counts.append(len(plan.canvases))
-        return self._job(plan, passes, finds_faint=self.is_focus)
+        return self._job(image, plan, passes, finds_faint=self.is_focus)
 
     def still_job(self, image: ImageBuffer, earlier: ImageBuffer | None) -> InferenceJob:
         """Plan all of an image that is no part of the stream."""
         image = self.backend.load(image)
         passes = pair(image, self.backend.load(earlier) if earlier else image)
-        return self._job(self._full_plan, [passes] * len(self._full_plan.canvases), finds_faint=False)
+        return self._job(image, self._full_plan, [passes] * len(self._full_plan.canvases), finds_faint=False)
 
     def note_candidates(self, merged: MergedRows) -> None:
         """Remember the boxes of the latest frame that need a crop of their own in the next."""
@@ -94,8 +94,8 @@ class Scanner:
                 self._planner = Planner(self._full_plan, self._zoning.masked(self.frame_size), self._sweep_s)
             return self._planner.plan(frame.captured.monotonic_s, tracks, changes, self._history.step)
 
-    def _job(self, plan: Plan, passes: list[list[Pass]], *, finds_faint: bool) -> InferenceJob:
+    def _job(self, image: ImageBuffer, plan: Plan, passes: list[list[Pass]], *, finds_faint: bool) -> InferenceJob:
         if not self._spec.states:  # only a temporal model needs an earlier frame, or slots
             passes = [[Pass(canvas_passes[-1].image)] for canvas_passes in passes]
         limits = plan.limits(self._spec.head, self._min_score * (FAINT_FRACTION if finds_faint else 1))
-        return InferenceJob(self.backend, self.frame_size, plan, passes, limits, not self._history.step, finds_faint)
+        return InferenceJob(self.backend, image, plan, passes, limits, not self._history.step, finds_faint)

@@ -84,7 +84,7 @@ class CameraMonitor:
         """Return what is wrong, in words."""
         state = self.state
         sight = self._sight(state)
-        causes = list(state.fallbacks)
+        causes = [*state.fallbacks, *self._camera.fallbacks]
         if sight in ("starting", "no frames"):
             causes.append(self._camera.fault or state.activity or sight)
         elif sight != "ok":

@@ -4,9 +4,6 @@ import numpy as np
 
 from drone_edge.core.detections import Box, side_px
 from drone_edge.core.image import YUV_FORMATS, ImageBuffer
-from drone_edge.plugins.track_crops import CROP_PX, Blob, crop, find_blob
-
-__all__ = ["CROP_PX", "Blob", "crop", "find_blob", "has_colour", "view_px"]
 
 
 def has_colour(image: ImageBuffer) -> bool:

@@ -2,20 +2,23 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from drone_edge.core.detections import Box
 from drone_edge.core.image import ImageBuffer
+from drone_edge.plugins.track_crops import BLOB_VALUES, CROP_PX, Blob, track_crops
 from drone_edge.tracking.ego_motion import EgoMotion
-from drone_edge.verification.crops import Blob, crop, find_blob, has_colour, view_px
+from drone_edge.verification.crops import has_colour, view_px
 
 SAMPLE_EVERY_S = 0.09
 CROPS = 4  # how many of a track's latest crops the verifier is shown
 PATH_SAMPLES = 64  # and how many of its latest waypoints
 _DAY_LEVEL = 80  # a thermal image in false colour has a dark sky
+
+Cropper = Callable[[np.ndarray], np.ndarray]  # `track_crops` for one image
 
 
 class TrackSample(NamedTuple):
@@ -40,21 +43,26 @@ class CropSampler:
     def is_due(self, time_s: float) -> bool:
         return time_s - self._sampled_s >= SAMPLE_EVERY_S
 
-    def sample(self, boxes: Sequence[Box], image: ImageBuffer, time_s: float) -> list[TrackSample]:
-        """Return a sample for each box."""
+    def sample(
+        self, boxes: Sequence[Box], image: ImageBuffer, time_s: float, cropper: Cropper | None = None
+    ) -> list[TrackSample]:
+        """Return a sample for each box. By default the CPU cuts the crops."""
         self._sampled_s = time_s
         shift = self._ego_motion.shift(image)
         self._background_shift += shift or 0
         self._unknown_shifts += shift is None
-        levels = image.brightness()
         is_coloured = has_colour(image)
+        squares = np.array([((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, view_px(box)) for box in boxes], np.float32)
+        squares = squares.reshape(-1, 3)
+        rows = cropper(squares) if cropper else track_crops(image, squares)
+        crops = rows[:, BLOB_VALUES:].reshape(-1, CROP_PX, CROP_PX)
+        levels = rows[:, BLOB_VALUES:].mean(axis=1).tolist()
         samples = []
-        for box in boxes:
-            blob = find_blob(levels, complex(box[0] + box[2], box[1] + box[3]) / 2, view_px(box))
+        for (x, y, span_px, contrast), pixels, level in zip(rows[:, :BLOB_VALUES].tolist(), crops, levels, strict=True):
+            blob = Blob(complex(x, y), span_px, contrast)
             position = blob.centre - self._background_shift
-            waypoint = np.array([time_s, position.real, position.imag, self._unknown_shifts, blob.span_px])
-            pixels = crop(levels, blob.centre, view_px(box))
-            samples.append(TrackSample(pixels, blob, is_coloured and pixels.mean() > _DAY_LEVEL, waypoint))
+            waypoint = np.array([time_s, position.real, position.imag, self._unknown_shifts, span_px])
+            samples.append(TrackSample(pixels, blob, is_coloured and level > _DAY_LEVEL, waypoint))
         return samples
 
 

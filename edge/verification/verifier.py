@@ -12,7 +12,7 @@ from drone_edge.tracking.track import Track
 from drone_edge.verification.logits import ClassLogits
 from drone_edge.verification.network import BATCH, INPUTS, VerifierRunner
 from drone_edge.verification.policy import Classification, Policy
-from drone_edge.verification.sampler import CropSampler, TrackHistory
+from drone_edge.verification.sampler import Cropper, CropSampler, TrackHistory
 
 SAMPLES_PER_TURN = 8
 DRONE_PRIORITY_S = 3.0  # how far ahead in the queue a sure drone goes
@@ -37,11 +37,13 @@ class Verifier:
         self._logits: dict[Track, ClassLogits] = {}
         self._turns: dict[Track, _Turn] = {}
 
-    def classify(self, tracks: Sequence[Track], frame: Frame) -> dict[Track, Classification]:
+    def classify(
+        self, tracks: Sequence[Track], frame: Frame, cropper: Cropper | None = None
+    ) -> dict[Track, Classification]:
         """Classify the tracks that a frame shows."""
         time_s = frame.captured.monotonic_s
         if tracks and self._policy.is_verifiable and self._sampler.is_due(time_s):
-            self._run_network(self._sample(self._take_turns(tracks, time_s), frame), time_s)
+            self._run_network(self._sample(self._take_turns(tracks, time_s), frame, cropper), time_s)
         return {track: self._classify(track) for track in tracks}
 
     def next_visit_s(self, track: Track) -> float:
@@ -71,9 +73,10 @@ class Verifier:
             self._turns[track].samples_left -= 1
         return chosen
 
-    def _sample(self, tracks: Sequence[Track], frame: Frame) -> list[ClassLogits]:
+    def _sample(self, tracks: Sequence[Track], frame: Frame, cropper: Cropper | None) -> list[ClassLogits]:
         """Add a sample to each track's history, and return the logits that the network should update."""
-        samples = self._sampler.sample([track.box for track in tracks], frame.image, frame.captured.monotonic_s)
+        boxes = [track.box for track in tracks]
+        samples = self._sampler.sample(boxes, frame.image, frame.captured.monotonic_s, cropper)
         due = []
         for track, sample in zip(tracks, samples, strict=True):
             if sample.blob.contrast < MIN_CONTRAST:

@@ -10,7 +10,8 @@ from drone_edge.calibration.data.clip import Clip, corners
 from drone_edge.core.frame import Frame, Timestamp
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.detector import Detector
-from drone_edge.verification.crops import crop, find_blob, view_px
+from drone_edge.plugins.track_crops import crop, find_blob
+from drone_edge.verification.crops import view_px
 from starter import clutter
 from starter.randomness import log_uniform, random_transform
 from starter.verifier import indoor

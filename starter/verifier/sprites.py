@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from drone_edge.plugins.track_crops import find_blob
 from drone_edge.synthetic import shapes
-from drone_edge.verification.crops import find_blob
 from drone_edge.verification.sampler import CROPS
 from starter.randomness import log_uniform
 from starter.verifier.tracks import AIRPLANE, BIRD, CLUTTER, DRONE, HELICOPTER, PATCH_PX

@@ -14,7 +14,7 @@ from drone_edge.export.simplify import simplify
 from drone_edge.export.trace import OPSET
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import load_model
-from drone_edge.verification.crops import CROP_PX
+from drone_edge.plugins.track_crops import CROP_PX
 from drone_edge.verification.network import INPUTS, VERIFIER
 from drone_edge.verification.sampler import CROPS, PATH_SAMPLES
 from starter.verifier import backgrounds, paths, sprites, stacks, tracks

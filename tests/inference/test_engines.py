@@ -109,7 +109,8 @@ def test_an_engine_is_built_again_only_if_it_is_damaged_or_never_loads(monkeypat
     stored = path.read_bytes()
 
     sys.modules["tensorrt"].failing_loads = 1
-    assert (running := acquire()).engine
+    running = acquire()
+    assert running.engine
     running.release()
     assert builds(tmp_path) == FP16[:1]
 

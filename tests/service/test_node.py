@@ -100,7 +100,7 @@ def test_an_error_in_inference_ends_the_alerts_and_then_the_node(node, monkeypat
     [
         (InferenceJob, "run", "inference on cam0"),
         (Tracker, "update", "inference on cam0"),
-        (CapturePipeline, "next", "driver of"),
+        (CapturePipeline, "pull", "driver of"),
     ],
 )
 def test_a_hang_ends_the_node(node, monkeypatch, owner, method, message):

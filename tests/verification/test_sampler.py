@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from drone_edge.core.image import ImageBuffer
+from drone_edge.plugins.track_crops import CROP_PX, crop, find_blob
 from drone_edge.tracking.ego_motion import EgoMotion
-from drone_edge.verification.crops import CROP_PX, crop, find_blob, has_colour
+from drone_edge.verification.crops import has_colour
 from drone_edge.verification.sampler import CropSampler, TrackHistory
 
 _GRAIN = np.random.default_rng(0).integers(255, size=(60, 110), dtype=np.uint8)

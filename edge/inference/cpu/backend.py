@@ -21,6 +21,7 @@ from drone_edge.plugins.detection_nms import detection_nms
 from drone_edge.plugins.head import Limits, SizedHead
 from drone_edge.plugins.motion import cell_changes
 from drone_edge.plugins.preprocess import preprocess
+from drone_edge.plugins.track_crops import track_crops
 
 # Cameras that run the same network share its session, for as long as any of them is open.
 _sessions: WeakValueDictionary[tuple[str, bool, int | None], onnxruntime.InferenceSession] = WeakValueDictionary()
@@ -94,6 +95,9 @@ class CpuBackend:
             with self._stopwatch("NMS"):
                 outputs.append(detection_nms(boxes, scores, limits, self.sized_head))
         return outputs
+
+    def track_crops(self, image: ImageBuffer, squares: np.ndarray) -> np.ndarray:
+        return track_crops(image, squares)
 
     def close(self) -> None:
         self._slots.clear()

@@ -21,6 +21,7 @@ from drone_edge.plugins.detection_nms import DetectionNmsKernel, workspace_bytes
 from drone_edge.plugins.head import Head, Limits, SizedHead
 from drone_edge.plugins.motion import grid_shape, launch_cell_changes
 from drone_edge.plugins.preprocess import PreprocessKernel
+from drone_edge.plugins.track_crops import ROW_VALUES, launch_track_crops
 
 # The tensors of NMS. An engine with the plugin has them as its own.
 LIMITS = "limits"
@@ -115,7 +116,7 @@ class _FrameRequest:
 class CudaBackend:
     """The `Backend` of one camera on a shared engine.
 
-    A frame is uploaded once. Only the motion of its cells and its detections are downloaded.
+    A frame is uploaded once. Only the motion of its cells, its detections and its tracks' crops are downloaded.
     """
 
     def __init__(self, spec: ModelSpec, engine: EngineWorker, stopwatch: Stopwatch | None = None) -> None:
@@ -129,6 +130,8 @@ class CudaBackend:
         self._limits = Staging(self._gpu, (), np.float32)
         self._detections = Staging(self._gpu, (spec.head.max_detections, 6), np.float32)
         self._counts = Staging(self._gpu, (2,), np.int32)
+        self._squares = Staging(self._gpu, (3,), np.float32)
+        self._crops = Staging(self._gpu, (ROW_VALUES,), np.float32)
         self._slots: dict[int, list[int]] = {}  # the addresses of each slot's temporal features
 
     def load(self, image: ImageBuffer) -> ImageBuffer:
@@ -157,6 +160,17 @@ class CudaBackend:
             heads += [(boxes.astype(np.float32), scores.astype(np.float32)) for boxes, scores in request.heads]
         counts = request.counts.tolist()
         return [(rows[:kept].copy(), cut) for rows, (kept, cut) in zip(request.detections, counts, strict=True)]
+
+    def track_crops(self, image: ImageBuffer, squares: np.ndarray) -> np.ndarray:
+        host_squares, squares_address = self._squares.rows(len(squares))
+        host_squares[:] = squares
+        crops, crops_address = self._crops.rows(len(squares))
+        with self._gpu as gpu:
+            gpu.upload(squares_address, host_squares)
+            launch_track_crops(image, squares_address, len(squares), crops_address, gpu.stream)
+            gpu.download(crops, crops_address)
+            gpu.wait()
+        return crops.copy()
 
     def close(self) -> None:
         self._gpu.close()

@@ -20,6 +20,7 @@ from drone_edge.plugins.feature_diff import FeatureDiffKernel, feature_diff
 from drone_edge.plugins.head import Head, Limits, SizedHead
 from drone_edge.plugins.motion import cell_changes, launch_cell_changes
 from drone_edge.plugins.preprocess import Normalisation, PreprocessKernel, Rect, Region, preprocess
+from drone_edge.plugins.track_crops import launch_track_crops, track_crops
 
 CheckResult = tuple[str, str | None]  # a check's name, and its problem if it has one
 
@@ -34,6 +35,7 @@ def check_kernels() -> list[CheckResult]:
     checks = {
         "preprocessing": _check_preprocessing,
         "motion": _check_motion,
+        "track crops": _check_track_crops,
         "FeatureDiff": _check_feature_diff,
         "DetectionNMS": _check_nms,
     }
@@ -92,6 +94,15 @@ def _check_motion(gpu: Gpu, rng: np.random.Generator) -> None:
     _compare(gpu, out, expected)
 
 
+def _check_track_crops(gpu: Gpu, rng: np.random.Generator) -> None:
+    image = _random_image(gpu, rng)
+    squares = np.array([(40.5, 30, 24), (146, 3, 61.3), (75, 35, 150)], np.float32)
+    expected = track_crops(image, squares)
+    out = gpu.allocate(expected.nbytes)
+    launch_track_crops(image, _to_device(gpu, squares), len(squares), out, gpu.stream)
+    _compare(gpu, out, expected, tolerance=0.05)
+
+
 def _check_feature_diff(gpu: Gpu, rng: np.random.Generator) -> None:
     for dtype in (np.float32, np.float16):
         now, earlier = rng.normal(size=(2, 1, 8, 20, 31)).astype(dtype)
@@ -125,9 +136,9 @@ def _to_device(gpu: Gpu, array: np.ndarray) -> int:
     return address
 
 
-def _compare(gpu: Gpu, address: int, expected: np.ndarray) -> None:
+def _compare(gpu: Gpu, address: int, expected: np.ndarray, tolerance: float = 1e-3) -> None:
     found = np.empty_like(expected, order="C")
     gpu.download(found, address)
     gpu.wait()
-    if wrong := np.count_nonzero(~np.isclose(found, expected, atol=1e-3)):
+    if wrong := np.count_nonzero(~np.isclose(found, expected, atol=tolerance)):
         raise DroneEdgeError(f"{wrong} of {expected.size} values differ from the reference")
