@@ -1,5 +1,4 @@
 import logging
-import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -57,11 +56,7 @@ def build(
 
 def _build_all(search: "EngineSearch") -> None:
     """Build every variant that has not yet succeeded, and print the fastest engine. Raise if none of them works."""
-    search.forget(failures=True)
-    if search.cache.read_engine() is None:
-        search.forget(failures=False)
-    while search.build_next(threading.Event()):
-        pass
+    search.build_all()
     records = search.cache.records()
     asked = [records.get(str(variant)) for family in search.families for group in family for variant in group]
     built = search.cache.read_engine()

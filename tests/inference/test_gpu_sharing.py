@@ -91,9 +91,10 @@ def test_eight_cameras_of_different_sizes_share_one_engine_and_not_their_history
         detectors, found = zip(*threads.map(lambda scene: watch(scene, device="gpu"), scenes), strict=True)
     assert len({detector._selector._engine for detector in detectors}) == len(tensorrt_stand_in.builds(tmp_path)) == 1
     for scene, detector, rows in zip(scenes, detectors, found, strict=True):
-        expected = watch(scene, device="cpu")[1]
+        alone, expected = watch(scene, device="gpu")
+        alone.close()
         assert len(expected) and not detector.fallbacks
-        np.testing.assert_allclose(np.sort(rows[:, :4], axis=0), np.sort(expected[:, :4], axis=0), atol=1.5)
+        np.testing.assert_array_equal(rows, expected)
         detector.close()
     wait_until(lambda: sum(bool(gpu._allocations) for gpu in gpus) == 1)  # only the frames' buffers are left
 
@@ -110,7 +111,7 @@ def test_a_graph_that_cannot_be_recorded_is_reported_and_done_without(monkeypatc
 
 def test_the_self_test_passes_good_kernels_and_names_a_bad_one(make_gpu, monkeypatch):
     tensorrt_stand_in.install(monkeypatch, make_gpu)
-    assert [problem for _, problem in selftest.check_kernels()] == [None] * 4
+    assert [problem for _, problem in selftest.check_kernels()] == [None] * 5
     monkeypatch.setattr(selftest, "cell_changes", lambda *images: motion.cell_changes(*images) + 1)
     assert dict(selftest.check_kernels())["motion kernel"] == "50 of 50 values differ from the reference"
 

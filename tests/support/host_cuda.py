@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from drone_edge.files import replacing
 from drone_edge.plugins import nvrtc
@@ -43,8 +44,9 @@ class HostModule:
     def __init__(self, source, defines):
         name = hashlib.sha256(nvrtc.specialise(source, defines).encode()).hexdigest()
         library = Path(os.environ[CACHE_VARIABLE], f"{name}.so")
-        if not library.exists():
-            _compile(source, defines, library)
+        with FileLock(library.with_suffix(".lock")):  # cameras and builders may all want it at once
+            if not library.exists():
+                _compile(source, defines, library)
         self._library = ctypes.PyDLL(library)
 
     def launch(self, name, grid, threads, stream, *arguments):

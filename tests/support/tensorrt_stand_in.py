@@ -246,6 +246,7 @@ def make_module(version, gpus):
         NetworkDefinitionCreationFlag=SimpleNamespace(STRONGLY_TYPED=1),
         PluginField=Base,
         PluginFieldCollection=list,
+        PluginFieldCollection_=list,
         get_plugin_registry=lambda: registry,
         float32=np.float32,
         nptype=np.dtype,
@@ -253,7 +254,7 @@ def make_module(version, gpus):
     return module
 
 
-def install(monkeypatch, make_gpu, version="10.3.0", faults=None):
+def install(monkeypatch, make_gpu, version="10.16.1", faults=None):
     """Replace TensorRT with the stand-in. Return a list that gains each GPU that the product opens."""
     gpus = []
 

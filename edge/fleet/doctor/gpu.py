@@ -29,7 +29,7 @@ def check_gpu(is_jetson: bool, model: Model | None, state_dir: Path) -> Iterator
             yield Finding("tensorrt", "skip", detail)
         return
     try:
-        found = _run_in_subprocess(describe_platform)
+        found = run_in_subprocess(describe_platform)
     except DroneEdgeError as error:
         yield Finding("tensorrt", "fail", str(error), f"put the groups right and reboot; then {_FIX_REINSTALL}")
         return
@@ -44,14 +44,15 @@ def _run_selftest(
 ) -> Iterator[Finding]:
     """Yield a finding for each result of a self-test. A result is a name, and a problem or None."""
     try:
-        results = _run_in_subprocess(test, *arguments)
+        results = run_in_subprocess(test, *arguments)
     except DroneEdgeError as error:
         results = [("the test itself", str(error))]
     for name, problem in results:
         yield Finding(check, "fail", f"{name}: {problem}", _FIX_REPORT) if problem else Finding(check, "ok", name)
 
 
-def _run_in_subprocess(function: Callable[..., Any], *arguments: object) -> Any:
+def run_in_subprocess(function: Callable[..., Any], *arguments: object) -> Any:
+    """Return what the function returns in a new process, or raise what it raises."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         try:
             return child.submit(function, *arguments).result()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from typing import TYPE_CHECKING
 
 from drone_edge.config.settings import Settings
@@ -50,7 +49,8 @@ def check_cameras(settings: Settings, *, service_is_running: bool) -> Iterator[F
             notes.append("the service has it" if is_in_use else _describe_first_frame(source))
             yield Finding("camera", "ok", f"{name} ({source}): {'; '.join(notes)}")
         except DroneEdgeError as error:
-            detail = f"{name} ({source}): {source.redact(str(error))}"
+            problem = str(error).removeprefix(f"cannot read {source}: ")
+            detail = f"{name} ({source}): {source.redact(problem)}"
             yield Finding("camera", "fail", detail, _CAMERA_FIXES[source.kind])
 
 
@@ -65,18 +65,10 @@ def _describe_modes(source: "Source") -> str:
 
 
 def _describe_first_frame(source: "Source") -> str:
-    from drone_edge.camera.capture import CapturePipeline, EndOfStream
-    from drone_edge.camera.live import FIRST_FRAME_S
+    from drone_edge.camera.still import capture_still
 
-    problem = ""
-    for launch in source.launches():
-        try:
-            with closing(CapturePipeline(source, launch, paced=False)) as pipeline:
-                image, _ = pipeline.next(FIRST_FRAME_S)
-                return f"gave a {image.width}x{image.height} {image.format} frame"
-        except (DroneEdgeError, EndOfStream) as error:
-            problem = str(error) or "it holds no video frames"
-    raise DroneEdgeError(problem)
+    image = capture_still(source)
+    return f"gave a {image.width}x{image.height} {image.format} frame"
 
 
 def check_publishing(settings: Settings) -> Finding:

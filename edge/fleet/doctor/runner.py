@@ -20,12 +20,7 @@ _ROOT = Path("/")
 
 def run_checks(read_settings: Callable[[], Settings]) -> Iterator[Finding]:
     """Yield the findings of every check. If the settings cannot be read, the checks that need them are left out."""
-    yield from _run_check("board", lambda: board.check_board(_ROOT))
-    yield from _run_check("jetpack", lambda: board.check_jetpack(_ROOT))
-    yield from _run_check("power mode", lambda: board.check_power(_ROOT))
-    yield from _run_check("temperature", lambda: board.check_temperature(_ROOT))
-    yield from _run_check("groups", lambda: host.check_groups(is_jetson()))
-    yield from _run_check("gstreamer", lambda: host.check_gstreamer(is_jetson()))
+    yield from _run_board_checks()
     yield from _run_check("clock", host.check_clock)
     try:
         settings = read_settings()
@@ -37,6 +32,21 @@ def run_checks(read_settings: Callable[[], Settings]) -> Iterator[Finding]:
         yield Finding("config", "ok", "valid")
         yield from _run_node_checks(settings)
     yield from _run_check("service", lambda: host.check_service(service_state()))
+
+
+def run_machine_checks(settings: Settings) -> Iterator[Finding]:
+    """Yield the findings about the board and the kernels. They need no camera, broker or engine."""
+    yield from _run_board_checks()
+    yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), None, settings.state_dir))
+
+
+def _run_board_checks() -> Iterator[Finding]:
+    yield from _run_check("board", lambda: board.check_board(_ROOT))
+    yield from _run_check("jetpack", lambda: board.check_jetpack(_ROOT))
+    yield from _run_check("power mode", lambda: board.check_power(_ROOT))
+    yield from _run_check("temperature", lambda: board.check_temperature(_ROOT))
+    yield from _run_check("groups", lambda: host.check_groups(is_jetson()))
+    yield from _run_check("gstreamer", lambda: host.check_gstreamer(is_jetson()))
 
 
 def _run_node_checks(settings: Settings) -> Iterator[Finding]:

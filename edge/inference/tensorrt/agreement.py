@@ -40,6 +40,19 @@ def check_agreement(engine: Backend, reference: CpuBackend, spec: ModelSpec, var
             if not error <= TOLERANCES[variant.precision]:
                 raise DroneEdgeError(f"its {what} differ from ONNX Runtime's by {error:.0%}")
         _check_nms(rows, detection_nms(*heads, limits, sized)[0])
+    _check_other_kernels(engine, reference, images)
+
+
+def _check_other_kernels(engine: Backend, reference: Backend, images: list[ImageBuffer]) -> None:
+    """Check the kernels that run beside an engine, so that a box on which they fail stays on the CPU."""
+    earlier, image = images[-2:]
+    if not np.array_equal(engine.changes(image, earlier), reference.changes(image, earlier)):
+        raise DroneEdgeError("the motion kernel differs from its reference")
+    noise = np.random.default_rng(0).integers(0, 256, (64, 64), np.uint8)  # a blank sky has no one blob
+    image = engine.load(ImageBuffer.from_array(noise))
+    square = np.array([(30.5, 33, 40)], np.float32)
+    if not np.allclose(engine.track_crops(image, square), reference.track_crops(image, square), atol=0.5):
+        raise DroneEdgeError("the track crops kernel differs from its reference")
 
 
 def _errors(heads: Heads, expected: Heads, sized: SizedHead) -> dict[str, float]:

@@ -53,6 +53,14 @@ class EngineSearch:
         if kept != records:
             self.cache.write_records(kept)
 
+    def build_all(self) -> None:
+        """Build every variant that has not yet succeeded."""
+        self.forget(failures=True)
+        if self.cache.read_engine() is None:
+            self.forget(failures=False)
+        while self.build_next(threading.Event()):
+            pass
+
     def build_next(self, stop: threading.Event, on_start: Callable[[Variant], None] = lambda _: None) -> bool:
         """Build the next variant, once no other build is running. Return False if none is due, or on `stop`."""
         if self.next_variant() is None:
