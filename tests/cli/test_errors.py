@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from drone_edge.inference.tensorrt.loader import has_tensorrt
+from drone_edge.inference.tensorrt.system import missing_packages
 from tests.support.command import drone_edge
 
 
@@ -27,7 +27,7 @@ from tests.support.command import drone_edge
         ("build --size big", 2, "such as 1920x1080"),
         ("build --precision int8", 2, "Q/DQ"),
         pytest.param(
-            "build", 1, "TensorRT cannot use a GPU", marks=pytest.mark.skipif(has_tensorrt(), reason="it can")
+            "build", 1, "TensorRT cannot use a GPU", marks=pytest.mark.skipif(not missing_packages(), reason="it can")
         ),
         ("watch", 1, "cannot subscribe on mqtt://127.0.0.1"),
     ],
