@@ -67,14 +67,14 @@ class VerifierNetwork:
         path[..., 4] = rng.uniform(2, 30, (BATCH, 1))
         arrays = rng.uniform(60, 200, shapes["crops"]), rng.integers(2, size=BATCH), path
         inputs = {name: array.astype(np.float32) for name, array in zip(INPUTS, arrays, strict=True)}
-        with closing(_GpuRequest.for_engine(engine)) as request:
+        with closing(VerifierRequest.for_engine(engine)) as request:
             error = np.abs(request.run(inputs) - _session().run(None, inputs)[0]).max()
         if not error <= _TOLERANCE:
             raise DroneEdgeError(f"its logits differ from ONNX Runtime's by {error:.2f}")
 
 
 @dataclass
-class _GpuRequest:
+class VerifierRequest:
     """One camera's page-locked inputs and output, which it uses for each run."""
 
     engine: EngineWorker
@@ -82,7 +82,7 @@ class _GpuRequest:
     arrays: dict[str, np.ndarray]
 
     @classmethod
-    def for_engine(cls, engine: EngineWorker) -> "_GpuRequest":
+    def for_engine(cls, engine: EngineWorker) -> "VerifierRequest":
         with Gpu() as gpu:
             arrays = {name: gpu.host_array(tensor.shape, tensor.dtype) for name, tensor in engine.tensors.items()}
         for array in arrays.values():
@@ -113,7 +113,7 @@ class VerifierRunner:
     def __init__(self) -> None:
         self._session = _session()
         self._manager: EngineManager | None = None
-        self._request: _GpuRequest | None = None
+        self._request: VerifierRequest | None = None
 
     @property
     def runtime(self) -> str:
@@ -131,7 +131,7 @@ class VerifierRunner:
         engine = self._manager.engine if self._manager else None
         if engine is None:
             return self._session.run(None, inputs)[0]
-        self._request = self._request or _GpuRequest.for_engine(engine)
+        self._request = self._request or VerifierRequest.for_engine(engine)
         return self._request.run(inputs)
 
     def close(self) -> None:
