@@ -14,12 +14,14 @@ from drone_edge.inference.cpu.backend import cores
 from drone_edge.inference.scan import plan_scan
 from drone_edge.model.file import load_model
 
-REPEATS, RUNS = 6, 50
+REPEATS = 6
+RUNS = 50
 
 
 def bare_seconds(path: Path, video: Path) -> float:
-    """ONNX Runtime on a tensor that is ready, at its best."""
-    model, rng = load_model(path), np.random.default_rng(0)
+    """Return ONNX Runtime's best time on a tensor that is ready."""
+    model = load_model(path)
+    rng = np.random.default_rng(0)
     size = plan_scan(Scan.WHOLE, next(read_frames(video)).image.size, model.spec).size
     feed = {name: rng.random(shape, np.float32) for name, shape in model.spec.input_shapes(size).items()}
     options = onnxruntime.SessionOptions()

@@ -14,7 +14,8 @@ from typing import Any
 
 import cv2
 
-MIN_SCORE, TILE_PX = 0.25, 640
+MIN_SCORE = 0.25
+TILE_PX = 640
 
 Predict = Callable[[Any], list[list[float]]]
 
@@ -22,12 +23,13 @@ Predict = Callable[[Any], list[list[float]]]
 def ultralytics(model: str | Path, size: tuple[int, int]) -> Predict:
     from ultralytics import YOLO
 
-    yolo, settings = YOLO(model, task="detect"), {"conf": MIN_SCORE, "device": "cpu", "verbose": False}
+    yolo = YOLO(model, task="detect")
+    settings = {"conf": MIN_SCORE, "device": "cpu", "verbose": False}
     return lambda frame: yolo.predict(frame, imgsz=max(size), **settings)[0].boxes.xyxy.tolist()
 
 
 def openvino(model: str, size: tuple[int, int]) -> Predict:
-    """Ultralytics' fastest CPU back end. OpenVINO chooses BF16 where the processor has it."""
+    """Load Ultralytics' fastest CPU back end. OpenVINO chooses BF16 where the processor has it."""
     import onnx
     import openvino
     import yaml
@@ -58,7 +60,8 @@ def sahi(model: str, size: tuple[int, int]) -> Predict:
 
 
 def main(name: str, model: str, video: str, every: str) -> None:
-    capture, boxes = cv2.VideoCapture(video), {}
+    capture = cv2.VideoCapture(video)
+    boxes = {}
     frame = capture.read()[1]
     predict = {"Ultralytics": ultralytics, "OpenVINO": openvino, "SAHI": sahi}[name](model, frame.shape[1::-1])
     predict(frame)

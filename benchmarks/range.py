@@ -1,4 +1,4 @@
-"""How often drones alert at each width in pixels, as real clips are shrunk: python -m benchmarks.range LABELS"""
+"""Count alerts at each width of a drone, as real clips are shrunk: python -m benchmarks.range LABELS"""
 
 import statistics
 import sys
@@ -19,25 +19,27 @@ from drone_edge.images import to_pil
 from drone_edge.model.file import Model, load_model
 from drone_edge.pipeline import Pipeline
 
-SHRINKS, FRAMES = (1, 2, 3), 120
+SHRINKS = (1, 2, 3)
+FRAMES = 120
 WIDTHS_PX = (0, 4, 6, 8, 12, 1000)
 
 
 def visible_width(image: Image.Image, label: Label) -> int:
-    """Labels are loose. This is the span of the columns that stand out by a quarter of the most that any pixel does."""
+    """Return the span of the columns that have a quarter of the highest contrast. The label itself is too loose."""
     grey = np.asarray(image.crop(label[:4]).convert("L"), np.float32)
     contrast = np.abs(grey - np.median(grey)).max(axis=0)
     return int(np.ptp(np.flatnonzero(contrast >= contrast.max() / 4))) + 1
 
 
 def trials(clip: Clip, model: Model) -> list[tuple[float, bool]]:
-    """For each shrinking, the drone's median width and whether it raised an alert."""
+    """Return, for each scale, the drone's median width and whether it raised an alert."""
     widths: list[int] = []
     alerted: set[int] = set()
     with ExitStack() as stack:
         pipelines = {shrink: stack.enter_context(Pipeline(model)) for shrink in SHRINKS}
         for frame, labels in islice(clip.frames(), FRAMES):
-            image, drones = to_pil(frame.image), [label for label in labels or () if label.name == "drone"]
+            image = to_pil(frame.image)
+            drones = [label for label in labels or () if label.name == "drone"]
             widths += [visible_width(image, drone) for drone in drones]
             for shrink in set(SHRINKS) - alerted:
                 small = replace(frame, image=ImageBuffer.from_array(np.asarray(image.reduce(shrink))))
@@ -48,7 +50,8 @@ def trials(clip: Clip, model: Model) -> list[tuple[float, bool]]:
 
 
 def main() -> None:
-    model, clips = load_model(), read_labelled_set(Path(sys.argv[1]))
+    model = load_model()
+    clips = read_labelled_set(Path(sys.argv[1]))
     with_drones = [c for c in clips if any(label.name == "drone" for labels in c.truth.values() for label in labels)]
     results = [trial for clip in with_drones if clip.group == "visible" for trial in trials(clip, model)]
     print("| Width, px | Alerted |\n|---|---|")

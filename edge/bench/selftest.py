@@ -88,7 +88,7 @@ def try_alerts(settings: Settings, video: Path) -> list[Finding]:
 
     def count_alerts(device: str) -> int:
         with Pipeline(device=device, state_dir=settings.state_dir) as pipeline:
-            return sum(alert.kind == "start" for result in pipeline.process_file(video) for alert in result.alerts)
+            return sum(alert.kind == "new" for result in pipeline.process_file(video) for alert in result.alerts)
 
     on_gpu, on_cpu = count_alerts("gpu"), count_alerts("cpu")
     detail = f"{on_gpu} on the GPU, and {on_cpu} on the CPU"

@@ -1,3 +1,5 @@
+"""The `bench` command."""
+
 import json
 from typing import Annotated, Any
 

@@ -1,3 +1,5 @@
+"""The `build` command."""
+
 import logging
 from dataclasses import replace
 from pathlib import Path

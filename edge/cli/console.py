@@ -1,3 +1,5 @@
+"""The `console` command."""
+
 from pathlib import Path
 from typing import Annotated
 

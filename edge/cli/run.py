@@ -1,3 +1,5 @@
+"""The `run` command."""
+
 import os
 import queue
 import signal

@@ -1,3 +1,5 @@
+"""The `test-alert` command."""
+
 from dataclasses import replace
 
 from drone_edge.cli import shared

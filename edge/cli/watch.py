@@ -1,3 +1,5 @@
+"""The `watch` command."""
+
 import json
 import logging
 import sqlite3

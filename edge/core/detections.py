@@ -75,4 +75,5 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the area that each of the first boxes shares with each of the second."""
     low = np.maximum(first[:, None, :2], second[:, :2])
     high = np.minimum(first[:, None, 2:], second[:, 2:])
-    return areas(np.concatenate([low, high], axis=-1))
+    sides = np.maximum(high - low, 0)
+    return sides[..., 0] * sides[..., 1]

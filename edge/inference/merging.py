@@ -12,6 +12,7 @@ from drone_edge.model.spec import Size
 _TILE_SEAM_PX = 2
 _CROP_SEAM_PX = 6
 _SPECK_PX = 32  # on the canvas. In a shrunk view, a smaller box is fine detail that an unscaled view shows better
+_ROWS_AT_ONCE = 128  # bounds the memory of comparing every box with every other
 
 
 class MergedRows(NamedTuple):
@@ -26,7 +27,7 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
     rows = np.concatenate(canvas_rows)
     if not len(rows) or not any(plan.canvases):
         return MergedRows(rows[:0], rows[:0])
-    regions = np.array([region for canvas in plan.canvases for region in canvas], np.float32)
+    regions = np.array(plan.numbers, np.float32).reshape(-1, 2, 4)
     regions[..., 2:] += regions[..., :2]
     canvas_of_region = np.repeat(np.arange(len(plan.canvases)), list(map(len, plan.canvases)))
     canvas_of_row = np.repeat(np.arange(len(plan.canvases)), list(map(len, canvas_rows)))
@@ -60,15 +61,18 @@ def _best_first(rows: np.ndarray) -> np.ndarray:
 
 def _suppress_across_regions(rows: np.ndarray, regions: np.ndarray, penalties: np.ndarray) -> np.ndarray:
     """Run NMS between regions. The box with the lower penalty wins, and then the one with the higher score."""
+    order = np.lexsort([-rows[:, 4], penalties])
+    rows, regions, penalties = rows[order], regions[order], penalties[order]
     sizes = areas(rows[:, :4])
-    waiting = np.lexsort([-rows[:, 4], penalties])
-    kept = []
-    while len(waiting):
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        shared = overlaps(rows[best, None, :4], rows[waiting, :4])[0]
-        smaller = np.minimum(sizes[best], sizes[waiting])
-        larger = np.maximum(sizes[best], sizes[waiting])
-        is_same = (shared > 0.25 * smaller) & ((penalties[waiting] > 0) | (shared > 0.1 * larger))
-        waiting = waiting[~is_same | (regions[waiting] == regions[best])]
-    return rows[kept]
+    is_kept = np.ones(len(rows), bool)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        shared = overlaps(rows[part, :4], rows[:, :4])
+        smaller = np.minimum(sizes[part, None], sizes)
+        larger = np.maximum(sizes[part, None], sizes)
+        is_same = (shared > 0.25 * smaller) & ((penalties > 0) | (shared > 0.1 * larger))
+        better, worse = np.nonzero(is_same & (regions[part, None] != regions))
+        for first, second in zip((better + start).tolist(), worse.tolist(), strict=True):
+            if first < second and is_kept[first]:
+                is_kept[second] = False
+    return rows[is_kept]

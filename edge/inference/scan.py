@@ -35,6 +35,11 @@ class Plan:
         canvas = (Region(whole, whole),)
         return cls(size, (canvas,))
 
+    @property
+    def numbers(self) -> list[int]:
+        """Each region's source and target, as one flat list. NumPy reads that far faster than nested tuples."""
+        return [number for canvas in self.canvases for region in canvas for rect in region for number in rect]
+
     def limits(self, head: Head, min_score: float) -> Limits:
         """Return the limits for NMS: the raw score threshold, and where the image ends on the canvases."""
         targets = [region.target for canvas in self.canvases for region in canvas] or [Rect(0, 0, *self.size)]

@@ -16,8 +16,9 @@ def find_duplicates(boxes: np.ndarray) -> np.ndarray:
     """Return whether each box has the same centre as an earlier one. Per-class NMS leaves such boxes."""
     points = centres(boxes)
     half_sizes = (boxes[:, 2:] - boxes[:, :2]) / 2
-    is_same = (np.abs(points[:, None] - points) < 0.7 * np.minimum(half_sizes[:, None], half_sizes)).all(axis=2)
-    return np.tril(is_same, -1).any(axis=1)
+    is_near = np.abs(points[:, None] - points) < 0.7 * np.minimum(half_sizes[:, None], half_sizes)
+    indices = np.arange(len(boxes))
+    return (is_near[..., 0] & is_near[..., 1] & (indices[:, None] > indices)).any(axis=1)
 
 
 def associate(tracks: Sequence[Track], boxes: np.ndarray, is_faint: np.ndarray, jump_px: float) -> dict[int, Track]:

@@ -1,13 +1,12 @@
 """Decide what a track is, from the detector's scores and the verifier's logits."""
 
 import math
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
-
-import numpy as np
 
 from drone_edge.core.detections import side_px
 from drone_edge.core.errors import InputError
@@ -97,6 +96,8 @@ class Policy:
 
     def alert_class(self, track: Track) -> int:
         """Return the drone class that the detector has given this track most."""
+        if len(self.drone_classes) == 1:
+            return min(self.drone_classes)
         return max(sorted(self.drone_classes), key=lambda class_id: track.class_scores.get(class_id, 0))
 
     def classify(self, track: Track, logits: ClassLogits | None) -> Classification:
@@ -125,10 +126,10 @@ class Policy:
         score = by_detector.drone_confidence + LARGE_BONUS * (side_px(track.box) >= LARGE_PX)
         if score >= VETO_SCORES[1]:
             return by_detector
-        combined = logits.appearance + logits.flight
-        needed = float(np.interp(score, VETO_SCORES, VETO_LOGITS))
+        combined = (logits.appearance + logits.flight).tolist()
+        needed = _interpolate(score, VETO_SCORES, VETO_LOGITS)
         margin = self._drone_logit(combined) - needed
-        best_margin = max(margin, self._drone_logit(logits.appearance) - needed)
+        best_margin = max(margin, self._drone_logit(logits.appearance.tolist()) - needed)
         checked = by_detector._replace(
             may_alert=by_detector.may_alert and margin >= EARLY_MARGIN / logits.history.count,
             may_stay_open=by_detector.may_stay_open and best_margin > KEEP_LOGIT,
@@ -139,8 +140,9 @@ class Policy:
         return checked._replace(class_id=class_id, confidence=confidence, overrules_detector=True)
 
     def _by_verifier(self, track: Track, logits: ClassLogits) -> Classification:
-        appearance = logits.appearance + self._detector_logits(track, logits.history.span_px)
-        combined = appearance + logits.flight
+        # In lists, since this runs for each track of each frame, and NumPy is slow on five values.
+        appearance = _add(logits.appearance.tolist(), self._detector_logits(track, logits.history.span_px))
+        combined = _add(appearance, logits.flight.tolist())
         logit = self._drone_logit(combined)
         # Flight alone never ends or weakens an alert, or a drone would become clutter by hovering.
         best_logit = max(logit, self._drone_logit(appearance))
@@ -154,26 +156,30 @@ class Policy:
             overrules_detector=True,
         )
 
-    def _detector_logits(self, track: Track, span_px: float) -> np.ndarray:
+    def _detector_logits(self, track: Track, span_px: float) -> list[float]:
         """Express the detector's scores as the verifier's logits. Its classes count only if the object has a shape."""
         total = sum(track.class_scores.values())
-        scores = np.array([0 if class_id is None else track.class_scores.get(class_id, 0) for class_id in self._ids])
-        log_fractions = np.log(scores / (total or 1) + 0.05)
-        logits = (log_fractions - log_fractions[0]) * np.interp(span_px, SHAPE_SPANS_PX, (0, DETECTOR_CLASS_WEIGHT))
-        logits[-1] = FAINT_CLUTTER_LOGIT * (0.5 - track.mean_score(total))
-        return logits
+        scores = [0 if class_id is None else track.class_scores.get(class_id, 0) for class_id in self._ids[:-1]]
+        fractions = [score / (total or 1) + 0.05 for score in scores]
+        weight = _interpolate(span_px, SHAPE_SPANS_PX, (0, DETECTOR_CLASS_WEIGHT))
+        clutter = FAINT_CLUTTER_LOGIT * (0.5 - track.mean_score(total))
+        return [*[weight * math.log(fraction / fractions[0]) for fraction in fractions], clutter]
 
-    def _drone_logit(self, logits: np.ndarray) -> float:
+    def _drone_logit(self, logits: list[float]) -> float:
         """Return the log-odds of the classes that alert against all others."""
-        likelihoods = np.exp(logits - logits.max()) + 1e-12
-        odds = likelihoods @ self._is_alerting / (likelihoods @ ~self._is_alerting)
-        return math.log(odds) + SENSITIVITY_LOGITS[self.sensitivity]
+        highest = max(logits)
+        likelihoods = [0.0, 0.0]  # of the others, and of those that alert
+        for logit, is_alerting in zip(logits, self._is_alerting, strict=True):
+            likelihoods[is_alerting] += math.exp(logit - highest) + 1e-12
+        return math.log(likelihoods[1] / likelihoods[0]) + SENSITIVITY_LOGITS[self.sensitivity]
 
-    def _best_other(self, logits: np.ndarray) -> tuple[int | None, float]:
+    def _best_other(self, logits: list[float]) -> tuple[int | None, float]:
         """Return the likeliest class that does not alert, and its probability."""
-        likelihoods = np.exp(logits - logits.max())
-        best = int(np.where(self._is_alerting, -1, likelihoods).argmax())
-        return self._ids[best], float(likelihoods[best] / likelihoods.sum())
+        highest = max(logits)
+        likelihoods = [math.exp(logit - highest) for logit in logits]
+        others = [index for index, is_alerting in enumerate(self._is_alerting) if not is_alerting]
+        best = max(others, key=likelihoods.__getitem__)
+        return self._ids[best], likelihoods[best] / sum(likelihoods)
 
     @cached_property
     def _verifier_labels(self) -> list[str]:
@@ -187,9 +193,20 @@ class Policy:
         return [labels.index(label) if label in labels else None for label in VERIFIER_CLASSES]
 
     @cached_property
-    def _is_alerting(self) -> np.ndarray:
+    def _is_alerting(self) -> list[bool]:
         """Whether each of the verifier's classes alerts."""
-        return np.isin(VERIFIER_CLASSES, [self._verifier_labels[class_id] for class_id in self.drone_classes])
+        alerting = {self._verifier_labels[class_id] for class_id in self.drone_classes}
+        return [label in alerting for label in VERIFIER_CLASSES]
+
+
+def _add(first: list[float], second: list[float]) -> list[float]:
+    return list(map(operator.add, first, second))
+
+
+def _interpolate(value: float, inputs: tuple[float, float], outputs: tuple[float, float]) -> float:
+    """Map a value linearly from one range to another, and hold it at the ends."""
+    fraction = min(max((value - inputs[0]) / (inputs[1] - inputs[0]), 0), 1)
+    return outputs[0] + fraction * (outputs[1] - outputs[0])
 
 
 def means_drone(label: str) -> bool:

@@ -71,6 +71,7 @@ class TrackHistory:
 
     def __init__(self, first: TrackSample) -> None:
         self.count = 1
+        self.span_px = first.blob.span_px  # the mean of the latest samples
         self._samples = deque([first] * CROPS, CROPS)
         self._path = np.tile(first.waypoint, (PATH_SAMPLES, 1))
         self._centres = np.full(PATH_SAMPLES, first.blob.centre)
@@ -78,6 +79,7 @@ class TrackHistory:
     def add(self, sample: TrackSample) -> None:
         self.count += 1
         self._samples.append(sample)
+        self.span_px = sum(each.blob.span_px for each in self._samples) / CROPS
         for array, newest in ((self._path, sample.waypoint), (self._centres, sample.blob.centre)):
             array[:-1] = array[1:]
             array[-1] = newest
@@ -92,10 +94,6 @@ class TrackHistory:
     def sampled_s(self) -> float:
         """The time of the latest sample."""
         return float(self._path[-1, 0])
-
-    @property
-    def span_px(self) -> float:
-        return sum(sample.blob.span_px for sample in self._samples) / CROPS
 
     @property
     def is_static(self) -> bool:

@@ -139,7 +139,7 @@ def test_calibration_and_the_live_path_make_the_same_tensor(tmp_path):
     ((_, sample),) = spaced_samples(read_set(tmp_path / "a.jpg")[0].frames(), detector.model.spec, labelled=False)
     (feed,) = RangeCollector(detector, []).feeds(sample)
     detector.detect(frame, live := [])
-    np.testing.assert_array_equal(feed["image"], detector._backend._image)
+    np.testing.assert_array_equal(feed["image"], detector._selector.backend._inputs["image"])
     np.testing.assert_array_equal(open_session(detector.model.data).run(["scores"], feed)[0][0], live[0][1])
 
 

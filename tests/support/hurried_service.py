@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from drone_edge import pipeline
 from drone_edge.alerts.engine import TrackAlert
-from drone_edge.camera import live
+from drone_edge.camera.newest import NewestFrame
 from drone_edge.cli import main
 from drone_edge.core import backoff
 from drone_edge.delivery import session, storage
@@ -46,16 +46,15 @@ class ScriptedAlertEngine:
         return replace(self._open.pop(0) if kind == "end" else self._open[-1], kind=kind, captured=now)
 
 
-def offer_in_turn(camera, frame, offer=live.Camera._offer):
-    with camera._changed:
-        camera._changed.wait_for(lambda: camera._newest is None, 1)
-    offer(camera, frame)
+def offer_in_turn(newest, frame, offer=NewestFrame.offer):
+    with newest._changed:
+        newest._changed.wait_for(lambda: newest._newest is None, 1)
+    offer(newest, frame)
 
 
-def take_in_turn(camera, timeout_s, take=live.Camera.take):
-    with camera._changed:
-        frame = take(camera, timeout_s)
-        camera._changed.notify_all()
+def take_in_turn(newest, timeout_s, take=NewestFrame.take):
+    frame = take(newest, timeout_s)
+    newest.wake()
     return frame
 
 
@@ -66,5 +65,5 @@ health.PUBLISH_EVERY_S = 0.15
 if "ALERTS_PER_FRAME" in os.environ:
     pipeline.AlertEngine = ScriptedAlertEngine
 if "EVERY_FRAME" in os.environ:
-    live.Camera._offer, live.Camera.take = offer_in_turn, take_in_turn
+    NewestFrame.offer, NewestFrame.take = offer_in_turn, take_in_turn
 main()

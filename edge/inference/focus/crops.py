@@ -54,13 +54,14 @@ def crops_around(boxes: np.ndarray, frame_size: Size, canvas_size: Size) -> list
     offsets = np.floor((lows - starts) * scales)
     sizes = ((highs - lows) * scales).round().clip(1, slots - offsets)
 
+    # Whether each crop shows each box unscaled, with the margin round it.
+    is_inside = (boxes[:, :2] >= starts[:, None] + MARGIN_PX) & (boxes[:, 2:] <= (starts + spans)[:, None] - MARGIN_PX)
+    shows = is_inside[..., 0] & is_inside[..., 1] & (scales == 1)
+
     is_shown = np.zeros(len(boxes), bool)
     crops = []
-    for index, row in enumerate(np.hstack([lows, highs - lows, offsets, sizes, slots]).astype(int).tolist()):
+    for index, row in enumerate(np.concatenate([lows, highs - lows, offsets, sizes, slots], 1).astype(int).tolist()):
         if not is_shown[index]:
-            crops.append((index, Crop(source=Rect(*row[:4]), target=Rect(*row[4:8]), slot=(row[8], row[9]))))
-            if scales[index] == 1:
-                inner_low = starts[index] + MARGIN_PX
-                inner_high = starts[index] + spans[index] - MARGIN_PX
-                is_shown |= ((boxes[:, :2] >= inner_low) & (boxes[:, 2:] <= inner_high)).all(axis=1)
+            crops.append((index, Crop(Rect(*row[:4]), Rect(*row[4:8]), (row[8], row[9]))))
+            is_shown |= shows[index]
     return crops

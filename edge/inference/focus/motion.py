@@ -1,5 +1,6 @@
 """Find the cells of a frame that change more than their neighbours do, and more than they usually do."""
 
+import functools
 import math
 
 import numpy as np
@@ -20,31 +21,32 @@ class MotionDetector:
             masked = np.logical_and.reduceat(masked, np.arange(0, masked.shape[axis], CELL_PX), axis)
         self._is_unmasked = ~masked
         self._mean_changes = np.zeros(masked.shape, np.float32)  # a moving average for each cell
+        self._neighbours = _neighbour_indices(*masked.shape)
 
     def boxes(self, changes: np.ndarray, elapsed_s: float, max_boxes: int) -> np.ndarray:
         """Return the cells that moved, as x1, y1, x2, y2 in the frame, the strongest first."""
         changes = changes.astype(np.float32)
+        # Few cells pass this first test, so only they are compared with their neighbours.
+        cells = np.flatnonzero((changes > MIN_CHANGE_RATIO * (self._mean_changes + NOISE_LEVELS)) & self._is_unmasked)
         # Rain, a panning camera and a new key frame change a cell's neighbours as much as the cell.
-        background = np.maximum(self._mean_changes, _neighbour_means(changes))
-        ratios = (changes * self._is_unmasked / (background + NOISE_LEVELS)).ravel()
+        # Of the row and the column the higher mean counts, so that a long edge that slides is background.
+        neighbour_means = changes.take(self._neighbours[cells]).sum(axis=2).max(axis=1) / self._neighbours.shape[2]
+        background = np.maximum(self._mean_changes.take(cells), neighbour_means)
+        ratios = changes.take(cells) / (background + NOISE_LEVELS)
         weight = np.float32(-math.expm1(-elapsed_s / BACKGROUND_S))
         self._mean_changes += (changes - self._mean_changes) * weight
 
-        cells = np.flatnonzero(ratios > MIN_CHANGE_RATIO)
-        strongest = cells[np.argsort(-ratios[cells], kind="stable")[:max_boxes]]
-        rows, columns = np.divmod(strongest, changes.shape[1])
-        return CELL_PX * np.column_stack([columns, rows, columns + 1, rows + 1]).astype(np.float32)
+        count = min(np.count_nonzero(ratios > MIN_CHANGE_RATIO), max_boxes)
+        rows, columns = np.divmod(cells[np.argsort(-ratios, kind="stable")[:count]], changes.shape[1])
+        return CELL_PX * np.array([columns, rows, columns + 1, rows + 1], np.float32).T
 
 
-def _neighbour_means(values: np.ndarray) -> np.ndarray:
-    """Return the mean of each cell's neighbours along its row or its column, whichever is higher.
-
-    Taking the higher one makes a long edge that slides count as background.
-    """
-    rows, columns = values.shape
-    padded = np.pad(values, _NEIGHBOUR_CELLS, "symmetric")
+@functools.lru_cache(8)
+def _neighbour_indices(rows: int, columns: int) -> np.ndarray:
+    """Return each cell's neighbours along its row and along its column, as flat indices shaped (cells, 2, count)."""
+    padded = np.pad(np.arange(rows * columns).reshape(rows, columns), _NEIGHBOUR_CELLS, "symmetric")
     shifts = [shift for shift in range(2 * _NEIGHBOUR_CELLS + 1) if shift != _NEIGHBOUR_CELLS]
     inside = slice(_NEIGHBOUR_CELLS, -_NEIGHBOUR_CELLS)
-    across = sum(padded[inside, shift : shift + columns] for shift in shifts)
-    down = sum(padded[shift : shift + rows, inside] for shift in shifts)
-    return np.maximum(across, down) / len(shifts)
+    across = [padded[inside, shift : shift + columns].ravel() for shift in shifts]
+    down = [padded[shift : shift + rows, inside].ravel() for shift in shifts]
+    return np.array([across, down], np.int32).transpose(2, 0, 1).copy()

@@ -38,6 +38,8 @@ class Packer:
         width = math.ceil(slot[0] / CROP_STEP_PX) * CROP_STEP_PX
         rows = math.ceil(slot[1] / ROW_PX)
         for regions, filled in zip(self._regions, self._filled, strict=True):
+            if min(filled) + width > self._width:
+                continue
             for row in range(self._rows - rows + 1):
                 left = max(filled[row : row + rows])
                 if left + width <= self._width:

@@ -62,6 +62,9 @@ class Planner:
 
     def note_candidates(self, merged: MergedRows) -> None:
         """Keep the planned frame's best candidates for the next, unless they are masked or were found anyway."""
+        self._candidates = _NO_BOXES
+        if not len(merged.candidates):
+            return
         boxes = merged.candidates[:, :4]
         boxes = boxes[~overlaps(boxes, merged.found[:, :4]).any(axis=1)]
         x, y = np.minimum(centres(boxes), np.array(self._frame_size) - 1).astype(int).T
