@@ -17,6 +17,7 @@ from drone_edge.config.detection import AlertOptions, parse_options
 from drone_edge.core.detections import Detection, Detections
 from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.host_lock import host_lock
 from drone_edge.core.zones import Zoning
 from drone_edge.images import ImageLike, to_buffer
 from drone_edge.inference.backend import CanvasOutput, Heads
@@ -147,17 +148,20 @@ class Pipeline:
     def update(self, frame: Frame, detections: Detections, cropper: Cropper | None = None) -> FrameResult:
         """Track a frame's detections, classify the tracks, and raise alerts. By default the CPU cuts their crops."""
         with self.detector.stopwatch("tracking and rules"):
-            detections = self._zoning.drop_masked(detections, frame.image.size)
-            tracked = self.tracker.update(detections, frame.captured.monotonic_s)
-            self._verifier.forget(tracked.ended)
+            with host_lock:
+                detections = self._zoning.drop_masked(detections, frame.image.size)
+                tracked = self.tracker.update(detections, frame.captured.monotonic_s)
+                self._verifier.forget(tracked.ended)
             shown = [track for track in self.tracker.tracks if track.is_visible]
-            visible = self._verifier.classify(shown, frame, cropper)
-            alerts = self._alert_engine.update(visible, tracked.ended, frame)
-            visible = {track: self._as_alerted(track, classification) for track, classification in visible.items()}
-            self._schedule_crops(visible)
-            self._frames += 1
-            self._latest = frame.captured
-            return self._result(frame, detections, tracked, visible, alerts)
+            self._verifier.observe(shown, frame, cropper)
+            with host_lock:
+                visible = {track: self._verifier.classify(track) for track in shown}
+                alerts = self._alert_engine.update(visible, tracked.ended, frame)
+                visible = {track: self._as_alerted(track, classified) for track, classified in visible.items()}
+                self._schedule_crops(visible)
+                self._frames += 1
+                self._latest = frame.captured
+                return self._result(frame, detections, tracked, visible, alerts)
 
     def reset(self) -> list[TrackAlert]:
         """Forget the tracks, as before another video, and return the `end` of each alert that was open."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from drone_edge.config.detection import DetectorOptions, parse_options
 from drone_edge.core.detections import Detections
 from drone_edge.core.frame import Frame
+from drone_edge.core.host_lock import host_lock
 from drone_edge.core.image import ImageBuffer
 from drone_edge.core.zones import Zoning
 from drone_edge.images import ImageLike, to_buffer
@@ -146,7 +147,7 @@ class Detector:
     def collect(self, job: InferenceJob, outputs: Sequence[CanvasOutput]) -> Detections:
         """Merge the outputs of a job's canvases into the frame's detections."""
         self.last_plan = job.plan
-        with self.stopwatch("merging"):
+        with host_lock, self.stopwatch("merging"):
             floor = self.min_score if job.finds_faint and self.min_score else -1
             max_rows = self.model.spec.head.max_detections
             is_truncated = any((cut or len(rows) == max_rows) and (rows[-1:, 4] > floor).all() for rows, cut in outputs)

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from drone_edge.config.detection import DetectorOptions
 from drone_edge.core.frame import Frame
+from drone_edge.core.host_lock import host_lock
 from drone_edge.core.image import ImageBuffer
 from drone_edge.core.options import Scan
 from drone_edge.core.zones import Zoning
@@ -82,14 +83,14 @@ class Scanner:
     def note_candidates(self, merged: MergedRows) -> None:
         """Remember the boxes of the latest frame that need a crop of their own in the next."""
         if self._planner:
-            with self._stopwatch("planning"):
+            with host_lock, self._stopwatch("planning"):
                 self._planner.note_candidates(merged)
 
     def _plan_focus(self, frame: Frame, image: ImageBuffer, tracks: Sequence[Track]) -> Plan:
         previous = self._history.previous
         with self._stopwatch("motion"):
             changes = self.backend.changes(image, previous) if previous else None
-        with self._stopwatch("planning"):
+        with host_lock, self._stopwatch("planning"):
             if not self._history.step or self._planner is None:
                 self._planner = Planner(self._full_plan, self._zoning.masked(self.frame_size), self._sweep_s)
             return self._planner.plan(frame.captured.monotonic_s, tracks, changes, self._history.step)

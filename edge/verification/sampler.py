@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drone_edge.core.detections import Box
+from drone_edge.core.host_lock import host_lock
 from drone_edge.core.image import ImageBuffer
 from drone_edge.plugins.track_crops import BLOB_VALUES, CROP_PX, Blob, track_crops
 from drone_edge.tracking.ego_motion import EgoMotion
@@ -48,10 +49,11 @@ class CropSampler:
     ) -> list[TrackSample]:
         """Return a sample for each box. By default the CPU cuts the crops."""
         self._sampled_s = time_s
-        shift = self._ego_motion.shift(image)
+        with host_lock:
+            shift = self._ego_motion.shift(image)
+            is_coloured = has_colour(image)
         self._background_shift += shift or 0
         self._unknown_shifts += shift is None
-        is_coloured = has_colour(image)
         squares = np.array([((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, view_px(box)) for box in boxes], np.float32)
         squares = squares.reshape(-1, 3)
         rows = cropper(squares) if cropper else track_crops(image, squares)

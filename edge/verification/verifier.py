@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from drone_edge.core.frame import Frame
+from drone_edge.core.host_lock import host_lock
 from drone_edge.tracking.track import Track
 from drone_edge.verification.logits import ClassLogits
 from drone_edge.verification.network import BATCH, INPUTS, VerifierRunner
@@ -37,14 +38,15 @@ class Verifier:
         self._logits: dict[Track, ClassLogits] = {}
         self._turns: dict[Track, _Turn] = {}
 
-    def classify(
-        self, tracks: Sequence[Track], frame: Frame, cropper: Cropper | None = None
-    ) -> dict[Track, Classification]:
-        """Classify the tracks that a frame shows."""
+    def observe(self, tracks: Sequence[Track], frame: Frame, cropper: Cropper | None = None) -> None:
+        """Sample some of the tracks that a frame shows, if samples are due, and run the network on them."""
         time_s = frame.captured.monotonic_s
         if tracks and self._policy.is_verifiable and self._sampler.is_due(time_s):
             self._run_network(self._sample(self._take_turns(tracks, time_s), frame, cropper), time_s)
-        return {track: self._classify(track) for track in tracks}
+
+    def classify(self, track: Track) -> Classification:
+        """Classify a track, from all that has been observed of it."""
+        return self._policy.classify(track, self._logits.get(track))
 
     def next_visit_s(self, track: Track) -> float:
         """Return when a track that is clutter next needs to be seen. It can wait once it has settled in one place."""
@@ -59,14 +61,11 @@ class Verifier:
             self._logits.pop(track, None)
             self._turns.pop(track, None)
 
-    def _classify(self, track: Track) -> Classification:
-        return self._policy.classify(track, self._logits.get(track))
-
     def _take_turns(self, tracks: Sequence[Track], time_s: float) -> list[Track]:
         """Choose the tracks to sample: those that have waited longest, with likely drones moved ahead."""
         for track in tracks:
             if track not in self._turns or not self._turns[track].samples_left:
-                queued_s = time_s - DRONE_PRIORITY_S * self._classify(track).drone_confidence
+                queued_s = time_s - DRONE_PRIORITY_S * self.classify(track).drone_confidence
                 self._turns[track] = _Turn(queued_s, SAMPLES_PER_TURN)
         chosen = heapq.nsmallest(BATCH, tracks, key=self._turns.__getitem__)
         for track in chosen:
@@ -95,5 +94,7 @@ class Verifier:
             return
         columns = zip(*(logits.history.inputs for logits in due), strict=True)
         inputs = {name: np.array(column, np.float32) for name, column in zip(INPUTS, columns, strict=True)}
-        for logits, outputs in zip(due, self._network.run(inputs), strict=True):
-            logits.add(outputs, time_s)
+        batch = self._network.run(inputs)
+        with host_lock:
+            for logits, outputs in zip(due, batch, strict=True):
+                logits.add(outputs, time_s)
