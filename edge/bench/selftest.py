@@ -31,7 +31,7 @@ from drone_edge.verification.network import VerifierNetwork
 
 CAMERAS = 8
 _FULL_RATE = 0.95  # of the video's own
-_MAX_COLOUR_ERROR = 2.0  # in grey levels; the wrong colour matrix gives 4 or more on the sample's sky
+_MAX_COLOUR_ERROR = 1.5  # in grey levels; BT.601 in place of BT.709 gives 3 on the sample video
 _FIX = "send us the report"
 
 Trial = Callable[[Settings, Path], list[Finding]]  # takes the sample video

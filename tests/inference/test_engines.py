@@ -7,9 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from drone_edge.config.settings import Settings
 from drone_edge.core import backoff
-from drone_edge.fleet.doctor.support import write_support_archive
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.tensorrt import cache, manager, system
 from drone_edge.inference.tensorrt.cache import BuiltEngine, EngineCache
@@ -65,6 +63,10 @@ def test_a_faster_int8_engine_wins_and_a_wrong_one_never_does(monkeypatch, tmp_p
 
 
 def test_when_every_build_fails_each_is_tried_once_for_eight_cameras_and_its_log_is_kept(monkeypatch, tmp_path):
+    # Imported here, because `scripts/gpu-check` collects this file on a machine that has no MQTT client.
+    from drone_edge.config.settings import Settings
+    from drone_edge.fleet.doctor.support import write_support_archive
+
     install(monkeypatch, HostGpu, faults={"": "error"})
     for _start in range(2):
         with ExitStack() as stack:

@@ -119,6 +119,11 @@ def test_the_self_test_passes_good_kernels_and_names_a_bad_one(make_gpu, monkeyp
 def test_the_self_test_checks_the_engine_through_its_graph(make_gpu, monkeypatch, tmp_path):
     tensorrt_stand_in.install(monkeypatch, make_gpu)
     assert selftest.check_engine(load_model(), tmp_path) == [("engine", None)]
+    for launch, kernel in (("launch_cell_changes", "motion"), ("launch_track_crops", "track crops")):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"drone_edge.inference.tensorrt.backend.{launch}", lambda *_: None)
+            ((_, problem),) = selftest.check_engine(load_model(), tmp_path)
+        assert problem == f"the {kernel} kernel differs from its reference"
     monkeypatch.setattr(make_gpu, "record", lambda *_: lambda: None)
     ((_, problem),) = selftest.check_engine(load_model(), tmp_path)
     assert "differ from ONNX Runtime's" in problem
