@@ -22,6 +22,7 @@ def video(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_without_nvidias_parts_each_is_skipped_by_name_and_the_speed_is_still_reported(tmp_path):
     result = drone_edge("selftest", "-o", tmp_path / "report.zip", "--state-dir", tmp_path / "state")
     with zipfile.ZipFile(tmp_path / "report.zip") as archive:

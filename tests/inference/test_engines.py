@@ -16,10 +16,11 @@ from drone_edge.inference.tensorrt.manager import EngineManager
 from drone_edge.inference.tensorrt.search import EngineSearch
 from drone_edge.inference.tensorrt.variant import Variant
 from drone_edge.model.file import load_model
+from tests.support import tensorrt_stand_in
 from tests.support.host_cuda import HostGpu
 from tests.support.media import wait_until
 from tests.support.models import contrast_model, quantised
-from tests.support.tensorrt_stand_in import builds, install
+from tests.support.tensorrt_stand_in import builds
 
 NETWORK = DetectorNetwork(contrast_model(), (64, 64), is_paired=False)
 FP16 = ["FP16 without plugins", "FP16 with plugins"]
@@ -48,7 +49,7 @@ def search_all(network, state_dir):
 
 
 def test_int8_is_kept_only_if_it_is_faster_and_plugins_win_a_tie(monkeypatch, tmp_path):
-    install(monkeypatch, HostGpu, faults={"INT8": "slow"})
+    tensorrt_stand_in.install(monkeypatch, HostGpu, faults={"INT8": "slow"})
     search = search_all(DetectorNetwork(quantised(load_model()), (256, 160), is_paired=True), tmp_path)
     assert builds(tmp_path) == [*FP16, "INT8+FP16 without plugins", "INT8+FP16 with plugins"]
     assert (str(search.cache.read_engine().variant), search.failures()) == ("FP16 with plugins", [])
@@ -56,7 +57,7 @@ def test_int8_is_kept_only_if_it_is_faster_and_plugins_win_a_tie(monkeypatch, tm
 
 
 def test_a_faster_int8_engine_wins_and_a_wrong_one_never_does(monkeypatch, tmp_path):
-    install(monkeypatch, HostGpu, "11.4.0", {"INT8 with ": "garbage", "FP16": "slow"})
+    tensorrt_stand_in.install(monkeypatch, HostGpu, "11.4.0", {"INT8 with ": "garbage", "FP16": "slow"})
     search = search_all(DetectorNetwork(quantised(load_model()), (256, 160), is_paired=False), tmp_path)
     assert str(search.cache.read_engine().variant) == "INT8 without plugins"
     assert search.failures()[0].startswith("no engine in INT8 with plugins: its scores")
@@ -67,7 +68,7 @@ def test_when_every_build_fails_each_is_tried_once_for_eight_cameras_and_its_log
     from drone_edge.config.settings import Settings
     from drone_edge.fleet.doctor.support import write_support_archive
 
-    install(monkeypatch, HostGpu, faults={"": "error"})
+    tensorrt_stand_in.install(monkeypatch, HostGpu, faults={"": "error"})
     for _start in range(2):
         with ExitStack() as stack:
             for _camera in range(8):
@@ -84,7 +85,7 @@ def test_when_every_build_fails_each_is_tried_once_for_eight_cameras_and_its_log
 
 
 def test_a_build_that_crashed_is_tried_again_later_and_then_takes_over(monkeypatch, tmp_path, acquire):
-    install(monkeypatch, HostGpu, faults={"FP16 with ": "crash"})
+    tensorrt_stand_in.install(monkeypatch, HostGpu, faults={"FP16 with ": "crash"})
     monkeypatch.setattr(manager, "RECHECK_S", 0.05)
     running = acquire(keeps_building=True)
     wait_until(lambda: "crashed with status -9" in str(running._search.failures()), 90)
@@ -96,7 +97,7 @@ def test_a_build_that_crashed_is_tried_again_later_and_then_takes_over(monkeypat
 
 
 def test_fp32_stands_in_for_fp16_and_says_so(monkeypatch, acquire):
-    install(monkeypatch, HostGpu, faults={"FP16": "error"})
+    tensorrt_stand_in.install(monkeypatch, HostGpu, faults={"FP16": "error"})
     running = acquire()
     assert (str(running.engine.variant), running.failure) == (FP32[0], None)
     assert running.fallbacks == [
@@ -105,7 +106,7 @@ def test_fp32_stands_in_for_fp16_and_says_so(monkeypatch, acquire):
 
 
 def test_an_engine_is_built_again_only_if_it_is_damaged_or_never_loads(monkeypatch, tmp_path, acquire, caplog):
-    install(monkeypatch, HostGpu)
+    tensorrt_stand_in.install(monkeypatch, HostGpu)
     acquire().release()
     (path,) = tmp_path.glob("engines/*/*.engine")
     stored = path.read_bytes()
@@ -128,7 +129,7 @@ def test_an_engine_is_built_again_only_if_it_is_damaged_or_never_loads(monkeypat
 
 
 def test_releasing_the_manager_ends_its_build_and_records_no_failure(monkeypatch, tmp_path):
-    install(monkeypatch, HostGpu, faults={"": str(tmp_path / "never")})
+    tensorrt_stand_in.install(monkeypatch, HostGpu, faults={"": str(tmp_path / "never")})
     running = EngineManager.acquire(NETWORK, tmp_path, keeps_building=True)
     wait_until(lambda: builds(tmp_path), 90)
     assert str(running.building) == FP16[0]
@@ -153,7 +154,7 @@ def test_twenty_model_updates_leave_a_few_engines_and_those_in_use(tmp_path):
 
 def test_a_desktop_with_tensorrt_but_no_pycuda_is_told_what_to_install(monkeypatch, tmp_path):
     missing_packages = system.missing_packages
-    install(monkeypatch, HostGpu)
+    tensorrt_stand_in.install(monkeypatch, HostGpu)
     monkeypatch.setattr(system, "missing_packages", missing_packages)
     monkeypatch.setitem(sys.modules, "pycuda", None)
     with Detector(NETWORK.model, state_dir=tmp_path) as detector:
