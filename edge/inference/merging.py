@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drone_edge.core.detections import areas, overlaps
-from drone_edge.inference.scan import Plan
+from drone_edge.inference.scan import Plan, flatten_regions
 from drone_edge.model.spec import Size
 
 _TILE_SEAM_PX = 2
@@ -27,7 +27,7 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
     rows = np.concatenate(canvas_rows)
     if not len(rows) or not any(plan.canvases):
         return MergedRows(rows[:0], rows[:0])
-    regions = np.array(plan.numbers, np.float32).reshape(-1, 2, 4)
+    regions = np.array(flatten_regions(plan.canvases), np.float32).reshape(-1, 2, 4)
     regions[..., 2:] += regions[..., :2]
     canvas_of_region = np.repeat(np.arange(len(plan.canvases)), list(map(len, plan.canvases)))
     canvas_of_row = np.repeat(np.arange(len(plan.canvases)), list(map(len, canvas_rows)))

@@ -1,6 +1,7 @@
 """Choose which pixels of a frame the model sees. A canvas is one input of the model, made of regions of a frame."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,17 +36,17 @@ class Plan:
         canvas = (Region(whole, whole),)
         return cls(size, (canvas,))
 
-    @property
-    def numbers(self) -> list[int]:
-        """Each region's source and target, as one flat list. NumPy reads that far faster than nested tuples."""
-        return [number for canvas in self.canvases for region in canvas for rect in region for number in rect]
-
     def limits(self, head: Head, min_score: float) -> Limits:
         """Return the limits for NMS: the raw score threshold, and where the image ends on the canvases."""
         targets = [region.target for canvas in self.canvases for region in canvas] or [Rect(0, 0, *self.size)]
         right = max(target.x + target.width for target in targets)
         bottom = max(target.y + target.height for target in targets)
         return Limits(head.threshold(min_score), right, bottom)
+
+
+def flatten_regions(canvases: Sequence[Canvas]) -> list[int]:
+    """Return each region's source and target as one flat list. NumPy reads that far faster than nested tuples."""
+    return [number for canvas in canvases for region in canvas for rect in region for number in rect]
 
 
 def choose_scan(scan: Scan, frame_size: Size, spec: ModelSpec) -> Scan:

@@ -9,7 +9,7 @@ import numpy as np
 
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.backend import CanvasOutput, Heads, Pass
-from drone_edge.inference.scan import Canvas
+from drone_edge.inference.scan import Canvas, flatten_regions
 from drone_edge.inference.stopwatch import Stopwatch
 from drone_edge.inference.tensorrt.gpu import Gpu, Staging
 from drone_edge.inference.tensorrt.uploads import shared_uploader
@@ -179,7 +179,7 @@ class CudaBackend:
     def _request(
         self, canvases: Sequence[Canvas], passes: Sequence[Sequence[Pass]], limits: Limits, *, wants_heads: bool
     ) -> _FrameRequest:
-        numbers = [number for region in chain(*canvases) for rect in region for number in rect] or [0]
+        numbers = flatten_regions(canvases) or [0]
         regions, regions_address = self._regions.rows(len(numbers))
         regions[:] = numbers
         host_limits, _ = self._limits.rows(len(limits))
