@@ -131,7 +131,7 @@ class Pipeline:
             raise fault
 
     def process_frame(self, frame: Frame, heads: list[Heads] | None = None) -> FrameResult:
-        """Run all three steps on a frame. If `heads` is given, the model's raw outputs are added to it."""
+        """Plan a frame, run its job, and finish it. If `heads` is given, the raw outputs are added to it."""
         job = self.plan(frame)
         return self.finish(frame, job, job.run(heads))
 

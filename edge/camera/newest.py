@@ -75,7 +75,7 @@ class NewestFrame:
             self.make()
 
     def make(self) -> None:
-        """Make the frame now. After this, nothing refers to the decoder's buffers."""
+        """Convert and copy the waiting frame now. After this, nothing refers to the decoder's buffers."""
         with self._making:
             if callable(self._newest):
                 self._newest = self._newest()

@@ -114,7 +114,7 @@ class Publisher:
         self._inbox.put(SnapshotToStore(track_id, jpeg))
 
     def send_once(self, subtopic: str, payload: str) -> None:
-        """Publish a message that the next one replaces. It is dropped while there is no broker."""
+        """Publish at QoS 0, on the caller's thread and without the outbox. It is dropped while there is no broker."""
         self._session.publish_once(subtopic, payload)
 
     def retain(self, subtopic: str, payload: str) -> None:
