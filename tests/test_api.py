@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 
 import drone_edge
 from drone_edge import Detector, InputError, Pipeline
+from drone_edge.model.file import Model
 from drone_edge.synthetic.sky import backdrop
 from tests.support import scenes
 from tests.support.media import square_video
@@ -218,7 +219,8 @@ def test_settled_clutter_costs_few_crops_until_it_moves():
             ImageDraw.Draw(image).rectangle((x, y, x + 1, y + 1), 190)
         return np.asarray(image)
 
-    pipeline = Pipeline(contrast_model())
+    model = contrast_model()
+    pipeline = Pipeline(Model.from_graph(model.graph(), model.spec.model_copy(update={"defers_to_verifier": True})))
     results = [pipeline.process(lamps(number), number / 10) for number in range(90)]
     found = [len(result.raw_detections) for result in results]
     assert min(found[:30]) == 8

@@ -1,12 +1,13 @@
 """Average the verifier's outputs over a track's life."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from drone_edge.verification.classes import VERIFIER_CLASSES
 from drone_edge.verification.sampler import TrackHistory
 
-VERIFIER_CLASSES = ("drone", "bird", "airplane", "helicopter", "clutter")
 _AIRCRAFT = slice(2, 4)
 _CLUTTER = 4
 
@@ -26,14 +27,30 @@ LONG_STATIC_SAMPLES = (40, 120)
 _MEMORY_S = np.array([[5.0], [1.0]])  # of appearance, and of flight, whose path already spans several seconds
 
 
-class ClassLogits:
+class Evidence(NamedTuple):
     """One track's log-odds of each of `VERIFIER_CLASSES` against a drone. `appearance` and `flight` add up."""
+
+    appearance: list[float]
+    flight: list[float]
+    samples: int
+    span_px: float
+    is_static: bool
+
+
+def probabilities(logits: list[float]) -> dict[str, float]:
+    """Return the softmax of a row of logits, by class. It is plain Python, since NumPy is slow on five values."""
+    highest = max(logits)
+    likelihoods = [math.exp(logit - highest) for logit in logits]
+    total = sum(likelihoods)
+    return {name: likelihood / total for name, likelihood in zip(VERIFIER_CLASSES, likelihoods, strict=True)}
+
+
+class ClassLogits:
+    """The moving averages of one track's logits."""
 
     def __init__(self, history: TrackHistory) -> None:
         self.history = history
-        self.appearance = np.zeros(len(VERIFIER_CLASSES))
-        self.flight = np.zeros(len(VERIFIER_CLASSES))
-        self.is_static = False
+        self.evidence: Evidence | None = None
         self._sums = np.zeros((2, len(VERIFIER_CLASSES)))
         self._weights = np.zeros((2, 1))
         self._time_s = -math.inf
@@ -48,10 +65,11 @@ class ClassLogits:
         appearance, flight = means - means[:, :1]
 
         span_px = self.history.span_px
-        self.appearance = APPEARANCE_WEIGHTS * appearance
-        self.appearance[_AIRCRAFT] *= np.interp(span_px, SPANS_PX, SHAPE_WEIGHTS)
-        self.flight = FLIGHT_WEIGHTS * flight.clip(-MAX_FLIGHT_LOGIT, MAX_FLIGHT_LOGIT)
-        self.is_static = self.history.is_static
-        if self.is_static:
-            self.flight[_CLUTTER] += np.interp(span_px, SPECK_PX, (STATIC_SPECK_LOGIT, 0))
-            self.flight[_CLUTTER] += np.interp(self.history.count, LONG_STATIC_SAMPLES, (0, LONG_STATIC_LOGIT))
+        appearance = APPEARANCE_WEIGHTS * appearance
+        appearance[_AIRCRAFT] *= np.interp(span_px, SPANS_PX, SHAPE_WEIGHTS)
+        flight = FLIGHT_WEIGHTS * flight.clip(-MAX_FLIGHT_LOGIT, MAX_FLIGHT_LOGIT)
+        is_static = self.history.is_static
+        if is_static:
+            flight[_CLUTTER] += np.interp(span_px, SPECK_PX, (STATIC_SPECK_LOGIT, 0))
+            flight[_CLUTTER] += np.interp(self.history.count, LONG_STATIC_SAMPLES, (0, LONG_STATIC_LOGIT))
+        self.evidence = Evidence(appearance.tolist(), flight.tolist(), self.history.count, span_px, is_static)

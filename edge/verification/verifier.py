@@ -10,9 +10,10 @@ import numpy as np
 from drone_edge.core.frame import Frame
 from drone_edge.core.host_lock import host_lock
 from drone_edge.tracking.track import Track
+from drone_edge.verification.classifier import Classification, Classifier
 from drone_edge.verification.logits import ClassLogits
 from drone_edge.verification.network import BATCH, INPUTS, VerifierRunner
-from drone_edge.verification.policy import Classification, Policy
+from drone_edge.verification.policy import Policy
 from drone_edge.verification.sampler import Cropper, CropSampler, TrackHistory
 
 SAMPLES_PER_TURN = 8
@@ -33,6 +34,7 @@ class Verifier:
 
     def __init__(self, policy: Policy, network: VerifierRunner) -> None:
         self._policy = policy
+        self._classifier = Classifier(policy)
         self._network = network
         self._sampler = CropSampler()
         self._logits: dict[Track, ClassLogits] = {}
@@ -46,12 +48,13 @@ class Verifier:
 
     def classify(self, track: Track) -> Classification:
         """Classify a track, from all that has been observed of it."""
-        return self._policy.classify(track, self._logits.get(track))
+        logits = self._logits.get(track)
+        return self._classifier.classify(track, logits.evidence if logits else None)
 
     def next_visit_s(self, track: Track) -> float:
         """Return when a track that is clutter next needs to be seen. It can wait once it has settled in one place."""
         logits = self._logits.get(track)
-        if logits and logits.is_static and logits.history.count >= CLUTTER_SAMPLES:
+        if logits and logits.evidence and logits.evidence.is_static and logits.history.count >= CLUTTER_SAMPLES:
             return logits.history.sampled_s + CLUTTER_REVISIT_S
         return -math.inf
 

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from drone_edge.verification.logits import VERIFIER_CLASSES
+from drone_edge.verification.classes import VERIFIER_CLASSES
 from drone_edge.verification.sampler import CROPS, PATH_SAMPLES
 from starter.network import conv
 from starter.verifier.paths import CLASS_FRACTIONS

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from drone_edge.plugins.track_crops import CROP_PX
-from drone_edge.verification.logits import VERIFIER_CLASSES
+from drone_edge.verification.classes import VERIFIER_CLASSES
 from drone_edge.verification.sampler import CROPS
 from starter.randomness import log_uniform, pick, pick_index, random_transform
 from starter.verifier.sprites import SpriteStack

@@ -12,8 +12,8 @@ from drone_edge.inference.detector import Detector
 from drone_edge.plugins.track_crops import CROP_PX, crop
 from drone_edge.tracking.track import Track
 from drone_edge.tracking.tracker import Tracker
+from drone_edge.verification.classes import VERIFIER_CLASSES
 from drone_edge.verification.crops import view_px
-from drone_edge.verification.logits import VERIFIER_CLASSES
 from drone_edge.verification.sampler import CropSampler
 from starter.sprites import subtract_background
 

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from drone_edge.core.detections import Detections
+from drone_edge.core.errors import InputError
 from drone_edge.core.options import Sensitivity
 from drone_edge.model.file import STARTER
 from drone_edge.pipeline import Pipeline
@@ -15,17 +16,19 @@ from drone_edge.verification import network, verifier
 from tests.support.models import bright_box_model
 from tests.support.scenes import SIZE, SKY, bird, crossing, drone, film
 
+AIRPLANE = shapes.draw(shapes.airplane(np.random.default_rng(0)), shapes.View(0.6, 0.6))
+
 
 def by_starter(frames, alert_on=()):
     with Pipeline(device="cpu", alert_on=alert_on) as pipeline:
         return [pipeline.process_frame(frame) for frame in frames]
 
 
-def by_own_detector(frames, score, half_px=10, pipeline=None):
+def by_own_detector(frames, score, half_px=10, pipeline=None, place=crossing):
     """A user's detector, whose only class is the drone, gives this score to the object on every frame."""
     pipeline = pipeline or Pipeline(bright_box_model())
     for frame in frames:
-        x, y = crossing(frame.captured.monotonic_s)
+        x, y = place(frame.captured.monotonic_s)
         row = x - half_px, y - half_px, x + half_px, y + half_px, score, 0
         yield pipeline.update(frame, Detections(np.array([row], np.float32)))
 
@@ -87,9 +90,44 @@ def test_behind_a_users_detector_a_doubtful_bird_is_vetoed_and_a_drone_is_not(ha
 
 @pytest.mark.parametrize(("score", "side"), [(0.9, 26), (0.7, 150)], ids=["clear", "large"])
 def test_a_users_detector_has_the_last_word_on_an_unfamiliar_drone(score, side):
-    wing = shapes.draw(shapes.airplane(np.random.default_rng(0)), shapes.View(0.6, 0.6))
-    (alert,) = raised(by_own_detector(film(lambda _: wing, 1, side=side), score, 0.4 * side))
+    (alert,) = raised(by_own_detector(film(lambda _: AIRPLANE, 1, side=side), score, 0.4 * side))
     assert alert.captured.monotonic_s < 0.5
+
+
+def test_a_vetoed_track_is_listed_with_its_reason():
+    result = list(by_own_detector(film(bird, 3), 0.6))[-1]
+    (track,) = result.tracks
+    assert (track.label, result.classifications[track.track_id].withheld) == ("bird", "vetoed")
+
+
+def test_with_the_verifier_off_the_detector_alone_decides():
+    pipeline = Pipeline(bright_box_model(), verifier="off")
+    assert [alert.label for alert in raised(by_own_detector(film(bird, 2), 0.6, pipeline=pipeline))] == ["drone"]
+
+
+@pytest.mark.parametrize("speed_px_s", [0, 20])
+def test_a_dot_that_hovers_or_flies_straight_is_never_vetoed(speed_px_s):
+    def place(time_s):
+        return 60 + speed_px_s * time_s, 90
+
+    results = by_own_detector(film(drone, 10, fps=10, side=5, place=place), 0.4, place=place)
+    assert [alert.kind for alert in raised(results)] == ["new"]
+
+
+def test_a_dot_that_flies_straight_is_unidentified_and_alerts_those_who_ask():
+    def frames():
+        return film(lambda _: AIRPLANE, 5, fps=10, side=4, place=lambda time_s: (60 + 9 * time_s, 70))
+
+    results = by_starter(frames())
+    assert (raised(results), [track.label for track in results[-1].tracks]) == ([], ["unidentified"])
+    assert [alert.label for alert in raised(by_starter(frames(), "unidentified"))] == ["unidentified"]
+    assert [alert.label for alert in raised(by_starter(film(drone, 2), "unidentified"))] == ["drone"]
+
+
+@pytest.mark.parametrize(("model", "verifier"), [(bright_box_model(), "on"), (None, "off")])
+def test_alerting_on_the_unidentified_is_refused_where_nothing_can_be(model, verifier):
+    with pytest.raises(InputError, match="nothing is unidentified unless the verifier decides"):
+        Pipeline(model, alert_on="unidentified", verifier=verifier)
 
 
 def test_a_class_that_the_verifier_does_not_know_is_left_to_the_detector():
