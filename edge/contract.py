@@ -117,6 +117,7 @@ class TrackedObject(DetectedObject):
     """One track in the message `tracks`."""
 
     track_id: str
+    withheld: str | None = Field(default=None, description="Why the track has no open alert")
     azimuth_deg: Degrees | None = None
     elevation_deg: Degrees | None = None
     bearing_error_deg: Degrees | None = None

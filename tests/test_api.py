@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 import drone_edge
 from drone_edge import Detector, InputError, Pipeline
 from drone_edge.synthetic.sky import backdrop
+from drone_edge.model.file import Model
 from tests.support import scenes
 from tests.support.media import square_video
 from tests.support.models import bright_box_model, contrast_model, frame_of
@@ -180,7 +181,7 @@ def test_each_file_is_a_new_video_whose_alerts_end_even_if_it_is_cut_short(tmp_p
 
 @given(st.lists(st.tuples(st.integers(0, 300), st.integers(0, 200), st.integers(0, 1)), max_size=6), st.integers(0, 99))
 def test_each_reported_detection_has_a_track_of_its_own(objects, seed):
-    rng, pipeline = np.random.default_rng(seed), Pipeline(bright_box_model(labels=("drone", "bird")))
+    rng, pipeline = np.random.default_rng(seed), Pipeline(bright_box_model(labels=("drone", "bird")), verifier="off")
     for frame in scenes.film(None, 0.3):
         rows = np.array([(x, y, x + 9, y + 9, 0.9, class_id) for x, y, class_id in objects * 2], np.float32)
         rows = rows.reshape(-1, 6)[rng.random(len(rows)) < 0.8]
@@ -218,7 +219,8 @@ def test_settled_clutter_costs_few_crops_until_it_moves():
             ImageDraw.Draw(image).rectangle((x, y, x + 1, y + 1), 190)
         return np.asarray(image)
 
-    pipeline = Pipeline(contrast_model())
+    model = contrast_model()
+    pipeline = Pipeline(Model.from_graph(model.graph(), model.spec.model_copy(update={"defers_to_verifier": True})))
     results = [pipeline.process(lamps(number), number / 10) for number in range(90)]
     found = [len(result.raw_detections) for result in results]
     assert min(found[:30]) == 8

@@ -47,14 +47,10 @@ def examples():
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    from drone_edge.camera.writer import writing_video
-
     path = tmp_path_factory.mktemp("examples")
     frames = np.array(list(scenes.arrays(scenes.drone, 1.5)))
     np.save(path / "frames.npy", frames)
-    with writing_video(path / "clip.mp4") as write:
-        for number, frame in enumerate(frames):
-            write(Image.fromarray(frame), number / 30)
+    scenes.save_video(frames, path / "clip.mp4")
     bright_box_model().save(path / "best.onnx")
     Image.fromarray(np.pad(np.full((16, 16), 250, np.uint8), 40)).save(path / "photo.jpg", quality=100)
     return path

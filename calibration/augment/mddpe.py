@@ -9,7 +9,7 @@ from numpy.random import Generator
 from drone_edge.calibration.augment.blurring import gaussian_blur
 from drone_edge.calibration.augment.example import Example, clamp_labels, flip_horizontally, resize, shift_labels
 from drone_edge.calibration.data.clip import Label
-from drone_edge.verification.policy import means_drone
+from drone_edge.verification.classes import means_drone
 
 CROP_CHANCE = 3 / 5
 CROP_SIZE = 512, 512

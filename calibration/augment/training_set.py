@@ -18,7 +18,7 @@ from drone_edge.calibration.progress import progress
 from drone_edge.core.errors import InputError
 from drone_edge.core.options import DatasetFormat, Recipe
 from drone_edge.images import to_pil
-from drone_edge.verification.policy import means_drone
+from drone_edge.verification.classes import means_drone
 
 log = logging.getLogger(__name__)
 

@@ -19,6 +19,7 @@ from drone_edge.calibration.quantise.cross_layer_equalisation import equalise_ac
 from drone_edge.calibration.quantise.observers import RangeCollector
 from drone_edge.calibration.quantise.qdq import QdqQuantiser
 from drone_edge.calibration.scoring.matching import ClassMap
+from drone_edge.config.detection import AlertOptions
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.options import CalibrationMethod, Device, ReducedPrecision, Scan
 from drone_edge.inference.detector import Detector
@@ -62,7 +63,7 @@ def calibrate(job: CalibrationJob, scratch: Path) -> Model:
         raise InputError(f"the model is already {job.model.spec.precision}; start from the FP32 one")
     is_int8 = job.precision == ReducedPrecision.INT8
     fp32 = _detector(job, job.model)
-    class_map = ClassMap(Policy.for_model(job.model.spec, job.alert_on))
+    class_map = ClassMap(Policy.for_model(job.model.spec, AlertOptions(alert_on=list(job.alert_on))))
     class_map.check_names(job.check or ())
     with tempfile.TemporaryDirectory(prefix=".partial.frames.", dir=scratch) as folder:
         frames = _collect_frames(job, fp32, Path(folder))

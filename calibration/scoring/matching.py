@@ -9,7 +9,8 @@ import numpy as np
 from drone_edge.calibration.data.clip import IGNORED, Clip, Labels, class_names_in, corners
 from drone_edge.core.detections import areas, centres, overlaps
 from drone_edge.core.errors import InputError
-from drone_edge.verification.policy import Policy, means_drone
+from drone_edge.verification.classes import means_drone
+from drone_edge.verification.policy import Policy
 
 MIN_IOU = 0.5
 SIZE_BOUNDS_PX = (16, 32, 96)  # of a box's longer side

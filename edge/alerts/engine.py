@@ -1,7 +1,7 @@
 """Decide when a track raises an alert. One object gives one `new`, a few `update`s and one `end`."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,7 +12,7 @@ from drone_edge.core.frame import Frame, Timestamp
 from drone_edge.core.zones import Zoning
 from drone_edge.tracking.track import Track
 from drone_edge.tracking.tracker import MAX_JUMP_PX, Tracker
-from drone_edge.verification.policy import Classification, Policy
+from drone_edge.verification.classifier import Classification
 
 FIRST_UPDATE_S = 2.0  # the wait doubles after each update
 LONGEST_UPDATE_S = 30.0
@@ -62,9 +62,9 @@ class _OpenAlert:
 class AlertEngine:
     """Turns one camera's classified tracks into alerts."""
 
-    def __init__(self, camera: str, policy: Policy, zoning: Zoning, tracker: Tracker) -> None:
+    def __init__(self, camera: str, labels: Sequence[str], zoning: Zoning, tracker: Tracker) -> None:
         self._camera = camera
-        self._policy = policy
+        self._labels = labels
         self._zoning = zoning
         self._tracker = tracker
         self._open: dict[Track, _OpenAlert] = {}
@@ -82,7 +82,7 @@ class AlertEngine:
         """Return the alerts that one frame raises."""
         alerts = [self._end(track, frame) for track in ended if track in self._open]
         lost = [track for track in self._open if track not in visible]
-        drones = [track for track, classification in visible.items() if classification.may_alert or track in self._open]
+        drones = [track for track, classified in visible.items() if not classified.withheld or track in self._open]
         for track, zones in zip(drones, self._zones(drones, frame), strict=True):
             if track not in self._open:
                 self._take_over(track, lost)
@@ -107,7 +107,7 @@ class AlertEngine:
             kind="update",
             track_id=track.id,
             camera=self._camera,
-            label=self._policy.labels[self._policy.alert_class(track)],
+            label=self._labels[classified.alert_class],
             confidence=classified.drone_confidence,
             box=track.box,
             frame_size=frame.image.size,

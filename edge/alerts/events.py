@@ -9,6 +9,7 @@ from drone_edge.contract import ALERT_TYPE, AlertEvent, Tracks, utc
 from drone_edge.core.detections import Box, Detection
 from drone_edge.core.frame import Frame
 from drone_edge.core.pose import Pose
+from drone_edge.verification.classifier import Classification
 
 LATE_S = 5.0
 
@@ -42,15 +43,23 @@ class EventBuilder:
             }
         )
 
-    def tracks_message(self, camera: str, frame: Frame, tracks: Sequence[Detection]) -> Tracks:
+    def tracks_message(
+        self, camera: str, frame: Frame, tracks: Sequence[Detection], classifications: Mapping[str, Classification]
+    ) -> Tracks:
         """Build the message that lists the tracks in one frame."""
         size = frame.image.size
+        listed = [
+            track._asdict()
+            | self._angles(camera, track.box, size)
+            | {"withheld": classifications[track.track_id or ""].withheld}
+            for track in tracks
+        ]
         return Tracks.model_validate(
             {
                 "camera": camera,
                 "time": utc(frame.captured.unix_s),
                 "frame_size": size,
-                "tracks": [track._asdict() | self._angles(camera, track.box, size) for track in tracks],
+                "tracks": listed,
                 "camera_position": self.poses.get(camera),
                 "clock_synced": is_clock_synced(frame.captured.unix_s),
             }

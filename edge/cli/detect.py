@@ -18,9 +18,12 @@ def detect(
     as_camera: shared.AsCameraOption = None,
     as_json: shared.JsonOption = False,
     save: Annotated[Path | None, Option(metavar="DIR", help="Write annotated copies here.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Say why each track did or did not alert.")] = False,
 ) -> None:
     """Find drones in videos and images, with no broker."""
+    from drone_edge.camera.recording import is_image
     from drone_edge.cli.detect_output import print_results
+    from drone_edge.cli.explain import Explainer
     from drone_edge.drawing.detections import annotated_path, save_annotated
     from drone_edge.files import make_folder
     from drone_edge.pipeline import Pipeline
@@ -38,8 +41,9 @@ def detect(
             results = pipeline.process_file(file)
             if save:
                 results = save_annotated(results, annotated_path(file, save, saved_paths), pipeline.policy)
+            explainer = Explainer(pipeline, is_still=is_image(file)) if explain else None
             try:
-                print_results(results, file, pipeline.detector.model.digest, as_json)
+                print_results(results, file, pipeline.detector.model.digest, as_json, explainer)
             except InputError as error:
                 log.error("error: %s", error)
                 has_failed = True

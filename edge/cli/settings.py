@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from drone_edge.cli.shared import ModelOption
-from drone_edge.core.options import DEFAULT_BROKER, Device, Scan, Sensitivity
+from drone_edge.core.options import DEFAULT_BROKER, Device, Scan, Sensitivity, Switch
 
 if TYPE_CHECKING:
     from drone_edge.config.settings import Settings
@@ -34,8 +34,11 @@ _OPTIONS = {
     "scan": _option(Scan, "Which pixels the model sees. [default: auto]"),
     "sweep": _option(float, "Focus sees every pixel this often. [default: 1, or 2 at 4K]", "SECONDS"),
     "min_score": _option(float, "Ignore detections scoring less, 0 to 1. [default: the model's]"),
-    "alert_on": _option(list[str], "A class that alerts. May be repeated. [default: drone, uav, ...]", "CLASS"),
+    "alert_on": _option(
+        list[str], "A class that alerts, or unidentified. May be repeated. [default: drone, uav, ...]", "CLASS"
+    ),
     "sensitivity": _option(Sensitivity, "Higher finds more drones, and alerts falsely more often. [default: medium]"),
+    "verifier": _option(Switch, "Off leaves every decision to the detector. [default: on]"),
     "device": _option(Device, "Where the model runs. [default: auto]"),
     "zero_copy": _option(
         bool, "On a Jetson, read frames where the decoder left them, if a check of that passes. [default: off]"
@@ -52,7 +55,7 @@ _OPTIONS = {
 }
 ALL = tuple(_OPTIONS)
 BROKER = ("broker", "broker_ca", "broker_cert", "broker_key", "broker_password_file")
-DETECTION = ("model", "scan", "sweep", "min_score", "alert_on", "sensitivity", "device", "state_dir")
+DETECTION = ("model", "scan", "sweep", "min_score", "alert_on", "sensitivity", "verifier", "device", "state_dir")
 
 ConfigOption = Annotated[
     Path | None, Option(envvar="DRONE_EDGE_CONFIG", metavar="FILE", help="A TOML file of settings.")

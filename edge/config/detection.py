@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StringConstraints, ValidationError
 
 from drone_edge.core.errors import InputError, describe
-from drone_edge.core.options import Device, Scan, Sensitivity
+from drone_edge.core.options import Device, Scan, Sensitivity, Switch
 from drone_edge.files import default_state_dir, user_path
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True)]
@@ -32,6 +32,7 @@ class AlertOptions(BaseModel):
 
     alert_on: Lines = Field(default=[])
     sensitivity: Sensitivity = Sensitivity.MEDIUM
+    verifier: Switch = Switch.ON
 
 
 def parse_options(kind: type[Options], **given: Any) -> Options:

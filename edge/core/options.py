@@ -4,6 +4,7 @@ from enum import Enum
 
 DEFAULT_BROKER = "mqtt://localhost:1883"
 MAX_SIDE_PX = 8192
+UNIDENTIFIED = "unidentified"  # the label of something that flies, and that the verifier cannot name
 
 
 class Scan(str, Enum):
@@ -29,6 +30,13 @@ class Sensitivity(str, Enum):
     LOW = "low"
     MEDIUM = "medium"
     HIGH = "high"
+
+
+class Switch(str, Enum):
+    """Whether a part is used."""
+
+    ON = "on"
+    OFF = "off"
 
 
 class Arch(str, Enum):

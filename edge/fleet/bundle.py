@@ -42,7 +42,7 @@ def make_bundle(
     config_text = site_config(config)
     loaded_model = load_model(model, for_jetson=True)
     settings = Settings.model_validate(read_toml(config))  # without this machine's environment variables
-    Policy.for_model(loaded_model.spec, settings.alert_on).require_drone_class()
+    Policy.for_model(loaded_model.spec, settings).require_drone_class()
     metadata = {
         "format": str(FORMAT_VERSION),
         "version": version("drone-edge"),

@@ -23,7 +23,7 @@ from drone_edge.verification.policy import Policy
 
 log = logging.getLogger(__name__)
 
-RELOADED = {"model", "scan", "sweep", "min_score", "alert_on", "sensitivity", "device"}
+RELOADED = {"model", "scan", "sweep", "min_score", "alert_on", "sensitivity", "verifier", "device"}
 DEFAULT_SIZE = (1920, 1080)  # at which a model is checked if no camera has given a frame
 _POLL_S = 0.1
 
@@ -44,7 +44,7 @@ class LoadedModel(NamedTuple):
     @classmethod
     def load(cls, settings: Settings) -> "LoadedModel":
         model = load_model(settings.model)
-        Policy.for_model(model.spec, settings.alert_on).require_drone_class()
+        Policy.for_model(model.spec, settings).require_drone_class()
         return cls(settings, model)
 
     def for_camera(self, name: str, **overrides: Any) -> CameraModel:

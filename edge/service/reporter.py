@@ -83,5 +83,5 @@ class CameraReporter:
         time_s = result.frame.captured.monotonic_s
         if result.tracks and time_s >= self._next_tracks_s:
             self._next_tracks_s = time_s + max(TRACKS_EVERY_S, len(result.tracks) / MAX_TRACKS_PER_S)
-            message = self._builder.tracks_message(self._camera, result.frame, result.tracks)
+            message = self._builder.tracks_message(self._camera, result.frame, result.tracks, result.classifications)
             self._publisher.send_once("tracks", message.model_dump_json())

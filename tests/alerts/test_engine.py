@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from drone_edge.config.detection import AlertOptions
 from drone_edge.core.detections import Detections
 from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame, Timestamp
@@ -41,7 +42,7 @@ def sky_with(objects, time_s, true_class):
 
 
 def policy(labels, *alert_on):
-    return Policy.for_model(bright_box_model(labels=labels).spec, alert_on)
+    return Policy.for_model(bright_box_model(labels=labels).spec, AlertOptions(alert_on=list(alert_on)))
 
 
 def alerts(objects_at, seconds, fps=30, unix_at=lambda n: 1.8e9, true_class=None, **zoning):

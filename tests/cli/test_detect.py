@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -7,6 +8,7 @@ from PIL import Image
 
 from drone_edge.camera.recording import read_frames
 from drone_edge.images import to_pil
+from tests.support import scenes
 from tests.support.command import drone_edge
 
 
@@ -37,3 +39,19 @@ def test_save_annotates_each_file_and_a_bad_one_stops_no_other(model, video, tmp
     for image in (to_pil(frames[-1].image), Image.open(still)):
         red, green, _ = np.asarray(image).astype(int).transpose(2, 0, 1)
         assert (red - green > 80).sum() > 50
+
+
+def test_explain_gives_each_tracks_life_and_why_it_did_or_did_not_alert(tmp_path):
+    for name in ("drone", "bird"):
+        scenes.save_video(scenes.arrays(getattr(scenes, name), 2), tmp_path / f"{name}.mp4")
+    files = tmp_path / "drone.mp4", tmp_path / "bird.mp4"
+    lines = list(map(json.loads, drone_edge("detect", *files, "--explain", "--json").stdout.splitlines()))
+    drone, bird = (line for line in lines if line["kind"] == "track")
+    new = next(line for line in lines if line["kind"] == "alert")
+    assert (drone["track_id"], drone["alert_frame"]) == (new["event"]["data"]["track_id"], new["frame"])
+    assert (drone["withheld"], drone["last_frame"]) == (None, 59)
+    assert 6 < drone["object_px"] < 26 <= drone["box_px"]
+    assert bird["peak_confidence"] < bird["needed_confidence"] <= drone["peak_confidence"]
+    assert (bird["withheld"], bird["alert_frame"], bird["label"]) == ("another class", None, "bird")
+    text = drone_edge("detect", files[1], "--explain").stdout
+    assert re.search(r"frames 0 to 59  no alert: another class\n(.*\n)+ +appearance bird \d+%", text), text

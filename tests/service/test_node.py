@@ -21,6 +21,7 @@ from drone_edge.demo.mosquitto import free_port
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.job import InferenceJob
 from drone_edge.inference.tensorrt import system
+from drone_edge.model.file import Model
 from drone_edge.service import camera_worker, health
 from drone_edge.tracking.tracker import Tracker
 from tests.support.media import BALL, live_pattern, square_video, wait_until
@@ -245,6 +246,16 @@ def test_tracks_carry_bearings(node):
     tracks = wait_until(lambda: running.listener.json("tracks"))[0]
     assert tracks["camera_position"] == place
     assert 55 < tracks["tracks"][0]["azimuth_deg"] < 125
+
+
+def test_a_track_that_does_not_alert_says_why(node, tmp_path):
+    model = bright_box_model()
+    Model.from_graph(model.graph(), model.spec.model_copy(update={"alert_confidence": 1})).save(tmp_path / "model.onnx")
+    running = node(live_pattern("ball foreground-color=0xffc0c0c0"), verifier="off")
+    wait_until(
+        lambda: [each for each in running.listener.json("tracks") if each["tracks"][0]["withheld"] == "low score"]
+    )
+    assert kinds(running.listener) == []
 
 
 def test_a_clip_is_kept_of_a_new_alert(node, tmp_path):

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from PIL import Image
 
 from drone_edge.synthetic import shapes
 from drone_edge.synthetic.sky import backdrop, paste
@@ -37,3 +38,12 @@ def arrays(shape, seconds, *, fps=30, place=crossing, side=26, scene=SKY):
 def film(shape, seconds, *, fps=30, **options):
     """Yield the same as frames."""
     return (frame_of(pixels, n, fps) for n, pixels in enumerate(arrays(shape, seconds, fps=fps, **options)))
+
+
+def save_video(images, path, fps=30):
+    from drone_edge.camera.writer import writing_video
+
+    with writing_video(path) as write:
+        for number, pixels in enumerate(images):
+            write(Image.fromarray(pixels), number / fps)
+    return path

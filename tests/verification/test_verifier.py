@@ -1,6 +1,7 @@
 """The shipped models on generated scenes. That shows the parts working together, and is no measure of accuracy."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from drone_edge.core.options import Sensitivity
 from drone_edge.model.file import STARTER
 from drone_edge.pipeline import Pipeline
 from drone_edge.synthetic import shapes
-from drone_edge.verification import network, verifier
+from drone_edge.verification import file, network, verifier
 from tests.support.models import bright_box_model
 from tests.support.scenes import SIZE, SKY, bird, crossing, drone, film
+
+AIRPLANE = shapes.draw(shapes.airplane(np.random.default_rng(0)), shapes.View(0.6, 0.6))
 
 
 def by_starter(frames, alert_on=()):
@@ -21,11 +24,11 @@ def by_starter(frames, alert_on=()):
         return [pipeline.process_frame(frame) for frame in frames]
 
 
-def by_own_detector(frames, score, half_px=10, pipeline=None):
+def by_own_detector(frames, score, half_px=10, pipeline=None, place=crossing):
     """A user's detector, whose only class is the drone, gives this score to the object on every frame."""
     pipeline = pipeline or Pipeline(bright_box_model())
     for frame in frames:
-        x, y = crossing(frame.captured.monotonic_s)
+        x, y = place(frame.captured.monotonic_s)
         row = x - half_px, y - half_px, x + half_px, y + half_px, score, 0
         yield pipeline.update(frame, Detections(np.array([row], np.float32)))
 
@@ -34,8 +37,10 @@ def raised(results):
     return [alert for result in results for alert in result.alerts if alert.kind != "update"]
 
 
-def test_the_shipped_models_are_under_4_mb_together():
-    assert STARTER.stat().st_size + network.VERIFIER.stat().st_size < 4_000_000
+def test_the_shipped_models_and_their_checkpoints_are_under_15_mb_together():
+    checkpoints = list((Path(__file__).parents[2] / "starter/weights").iterdir())
+    assert len(checkpoints) == 2
+    assert sum(path.stat().st_size for path in (STARTER, file.SHIPPED, *checkpoints)) < 15_000_000
 
 
 @pytest.mark.parametrize(("fps", "side"), [(30, 26), (10, 26), (30, 14), (5, 70)])
@@ -87,9 +92,45 @@ def test_behind_a_users_detector_a_doubtful_bird_is_vetoed_and_a_drone_is_not(ha
 
 @pytest.mark.parametrize(("score", "side"), [(0.9, 26), (0.7, 150)], ids=["clear", "large"])
 def test_a_users_detector_has_the_last_word_on_an_unfamiliar_drone(score, side):
-    wing = shapes.draw(shapes.airplane(np.random.default_rng(0)), shapes.View(0.6, 0.6))
-    (alert,) = raised(by_own_detector(film(lambda _: wing, 1, side=side), score, 0.4 * side))
+    (alert,) = raised(by_own_detector(film(lambda _: AIRPLANE, 1, side=side), score, 0.4 * side))
     assert alert.captured.monotonic_s < 0.5
+
+
+def test_a_vetoed_track_is_listed_with_its_reason():
+    result = list(by_own_detector(film(bird, 3), 0.6))[-1]
+    (track,) = result.tracks
+    assert (track.label, result.classifications[track.track_id].withheld) == ("bird", "vetoed")
+
+
+def test_with_the_verifier_off_the_detector_alone_decides():
+    pipeline = Pipeline(bright_box_model(), verifier="off")
+    assert [alert.label for alert in raised(by_own_detector(film(bird, 2), 0.6, pipeline=pipeline))] == ["drone"]
+
+
+@pytest.mark.parametrize("speed_px_s", [0, 20])
+def test_a_dot_that_hovers_or_flies_straight_is_never_vetoed(speed_px_s):
+    def place(time_s):
+        return 60 + speed_px_s * time_s, 90
+
+    results = by_own_detector(film(drone, 10, fps=10, side=5, place=place), 0.4, place=place)
+    assert [alert.kind for alert in raised(results)] == ["new"]
+
+
+def test_a_dot_that_flies_straight_is_unidentified_and_alerts_those_who_ask():
+    def frames():
+        return film(lambda _: AIRPLANE, 5, fps=10, side=4, place=lambda time_s: (60 + 9 * time_s, 70))
+
+    results = by_starter(frames())
+    assert (raised(results), [track.label for track in results[-1].tracks]) == ([], ["unidentified"])
+    assert [alert.label for alert in raised(by_starter(frames(), "unidentified"))] == ["unidentified"]
+    assert [alert.label for alert in raised(by_starter(film(drone, 2), "unidentified"))] == ["drone"]
+
+
+@pytest.mark.parametrize("shape", [drone, bird])
+def test_a_photo_is_verified_too(shape):
+    (result,) = by_starter(film(shape, 1, fps=1, side=40))
+    assert [found.label == "drone" for found in result.detections] == [shape is drone]
+    assert [each.evidence.facts.samples for each in result.classifications.values()] == [1]
 
 
 def test_a_class_that_the_verifier_does_not_know_is_left_to_the_detector():

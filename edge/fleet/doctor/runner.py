@@ -54,7 +54,7 @@ def _run_node_checks(settings: Settings) -> Iterator[Finding]:
     yield from _run_check("disk", lambda: host.check_disk(settings.state_dir))
     try:
         model = load_model(settings.model)
-        Policy.for_model(model.spec, settings.alert_on).require_drone_class()
+        Policy.for_model(model.spec, settings).require_drone_class()
         yield Finding("model", "ok", f"{model.digest}, which knows {', '.join(model.spec.labels[:8])}")
     except DroneEdgeError as error:
         model = None
