@@ -8,7 +8,7 @@ import argparse
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,16 +35,27 @@ class Outcome:
     labels: Counter[str]  # of the tracks, over all frames
 
 
-def varied(frames: Iterable[Frame], variant: str) -> Iterator[Frame]:
-    """Yield a clip's frames in one of `VARIANTS`."""
+def varied(frames: Iterable[Frame], variant: str) -> Iterable[Frame]:
+    """Return a clip's frames in one of `VARIANTS`."""
+    if variant == "mirrored":
+        return map(_mirrored, frames)
+    if variant == "reversed":
+        copies = list(map(_copied, frames))
+        return (replace(frame, image=other.image) for frame, other in zip(copies, reversed(copies), strict=True))
     if variant == "half size":
-        yield from (frame for frame, _ in Resampling(scale=0.5).apply((frame, None) for frame in frames))
-        return
-    copies = [replace(frame, image=replace(frame.image, data=frame.image.data.copy())) for frame in frames]
-    for frame, other in zip(copies, reversed(copies), strict=True):
-        for _, samples in frame.image.components() if variant == "mirrored" else ():
-            samples[:] = np.fliplr(samples)
-        yield replace(frame, image=other.image) if variant == "reversed" else frame
+        return (frame for frame, _ in Resampling(scale=0.5).apply((frame, None) for frame in frames))
+    return frames
+
+
+def _copied(frame: Frame) -> Frame:
+    return replace(frame, image=replace(frame.image, data=frame.image.data.copy()))
+
+
+def _mirrored(frame: Frame) -> Frame:
+    copy = _copied(frame)
+    for _, samples in copy.image.components():
+        samples[:] = np.fliplr(samples)
+    return copy
 
 
 def run_clip(pipeline: Pipeline, path: Path, variant: str) -> Outcome:

@@ -6,7 +6,7 @@
 import math
 import os
 import time
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -217,14 +217,9 @@ class Pipeline:
         ids_by_row = {row: track.id for row, track in tracked.tracks_by_row.items()}
         track_ids = tuple(map(ids_by_row.get, range(len(detections))))
         raw = replace(detections, labels=self.policy.labels, track_ids=track_ids)
-        overruled = {
-            row: visible[track]
-            for row, track in tracked.tracks_by_row.items()
-            if track in visible and self._is_overruled(visible[track])
-        }
         classifications = {track.id: classification for track, classification in visible.items()}
         # A first frame may be a still image, whose tracks will never be classified.
-        reported = raw if self._frames == 1 else self._relabel(raw, overruled, tracked.duplicate_rows)
+        reported = raw if self._frames == 1 else self._relabel(raw, tracked, visible)
         return FrameResult(frame, reported, tracks, alerts, self._alert_engine.open_alerts, raw, classifications)
 
     def _as_alerted(self, track: Track, classification: Classification) -> Classification:
@@ -248,16 +243,19 @@ class Pipeline:
         for track, classification in visible.items():
             track.crop_due_s = self._verifier.next_visit_s(track) if classification.class_id is None else -math.inf
 
-    def _relabel(
-        self, raw: Detections, overruled: Mapping[int, Classification], duplicate_rows: Container[int]
-    ) -> Detections:
-        """Give the overruled rows their new classes, and drop duplicates, clutter and what still needs verifying."""
+    def _relabel(self, raw: Detections, tracked: TrackerUpdate, visible: Mapping[Track, Classification]) -> Detections:
+        """Give each detection its track's class, and drop duplicates, clutter and unverified weak drones."""
+        overruled = {
+            row: visible[track]
+            for row, track in tracked.tracks_by_row.items()
+            if track in visible and self._is_overruled(visible[track])
+        }
         kept = []
         for row, (*box, score, class_id) in enumerate(raw.rows.tolist()):
             if classification := overruled.get(row):
                 if classification.class_id is not None:
                     kept.append(([*box, classification.confidence, classification.class_id], raw.track_ids[row]))
-            elif row not in duplicate_rows and not self.policy.needs_verifying(score, int(class_id)):
+            elif row not in tracked.duplicate_rows and not self.policy.needs_verifying(score, int(class_id)):
                 kept.append(([*box, score, class_id], raw.track_ids[row]))
         kept.sort(key=lambda pair: -pair[0][4])
         rows = np.array([values for values, _ in kept], np.float32).reshape(-1, 6)

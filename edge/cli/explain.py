@@ -1,6 +1,6 @@
 """Follow each track through a file, and say why it did or did not alert."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +26,7 @@ class _Life:
     last_box: Box = (0, 0, 0, 0)
     frames: int = 0
     largest_px: float = 0.0
-    scores: Counter[str] = field(default_factory=Counter)  # summed, by the detector's label
+    scores: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # summed, by the detector's label
     reasons: Counter[str] = field(default_factory=Counter)  # in how many frames each kept it from alerting
     latest: Classification | None = None
     peak_confidence: float = 0.0
@@ -38,11 +38,12 @@ class _Life:
         self.last_box = found.box
         self.frames += 1
         self.largest_px = max(self.largest_px, side_px(found.box))
-        self.scores[found.label] += found.score  # type: ignore[assignment]
+        self.scores[found.label] += found.score
         if classified:
             self.latest = classified
             self.peak_confidence = max(self.peak_confidence, classified.drone_confidence)
-            self.reasons.update([classified.withheld.value] if classified.withheld else [])
+            if classified.withheld:
+                self.reasons[classified.withheld.value] += 1
 
 
 class Explainer:

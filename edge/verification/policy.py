@@ -70,23 +70,20 @@ class Policy:
 
     def alert_class(self, track: Track) -> int:
         """Return the alerting class that the detector has given this track most."""
+        if len(self.drone_classes) == 1:  # the usual case, and this runs for each track of each frame
+            return self._sorted_drone_classes[0]
         return max(self._sorted_drone_classes, key=lambda class_id: track.class_scores.get(class_id, 0), default=0)
-
-    @cached_property
-    def verifier_labels(self) -> list[str]:
-        """What the verifier calls each of the model's classes."""
-        return [verifier_label(label) for label in self.labels]
 
     @cached_property
     def class_ids(self) -> dict[str, int]:
         """The model's class for each of the verifier's labels that it has. One that alerts is preferred."""
         in_order = *self._sorted_drone_classes, *range(len(self.labels))
-        return {self.verifier_labels[class_id]: class_id for class_id in reversed(in_order)}
+        return {verifier_label(self.labels[class_id]): class_id for class_id in reversed(in_order)}
 
     @cached_property
     def alerting_labels(self) -> set[str]:
         """The verifier's labels of the classes that alert."""
-        return {self.verifier_labels[class_id] for class_id in self.drone_classes}
+        return {verifier_label(self.labels[class_id]) for class_id in self.drone_classes}
 
     @cached_property
     def _sorted_drone_classes(self) -> list[int]:
