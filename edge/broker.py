@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.properties import Properties
 
 from drone_edge.core.errors import InputError
 from drone_edge.core.options import DEFAULT_BROKER
@@ -66,9 +67,12 @@ class Broker:
     path: str = field(default="", repr=False)
     login: tuple[str, str] | None = field(default=None, repr=False)
     tls: Tls = _SYSTEM_TRUST
+    client_id: str = ""  # for a broker whose rules name the id. Otherwise each client chooses its own
 
     @classmethod
-    def parse(cls, url: str = DEFAULT_BROKER, password: str | None = None, tls: Tls = _SYSTEM_TRUST) -> "Broker":
+    def parse(
+        cls, url: str = DEFAULT_BROKER, password: str | None = None, tls: Tls = _SYSTEM_TRUST, client_id: str = ""
+    ) -> "Broker":
         """Return the broker that a URL names, or raise `InputError`.
 
         A URL without a scheme gets TLS, unless it is on loopback. A password in the URL overrides `password`.
@@ -91,7 +95,7 @@ class Broker:
         if password and not user:
             raise InputError("the broker's password needs a user in its address, as in mqtts://north-3@centre.example")
         login = (user, url_password or password or "") if user_info else None
-        broker = cls(scheme, host, port or _PORTS[scheme], parts.path, login, tls)
+        broker = cls(scheme, host, port or _PORTS[scheme], parts.path, login, tls, client_id)
         if any(tls):
             if not broker.is_encrypted:
                 raise InputError(f"certificates are given, but {broker} has no TLS; use mqtts:// or wss://")
@@ -106,16 +110,19 @@ class Broker:
     def is_encrypted(self) -> bool:
         return self.scheme in ("mqtts", "wss")
 
-    def client(self, *, reconnect: bool, client_id: str = "") -> mqtt.Client:
+    def client(
+        self, *, reconnect: bool, client_id: str = "", properties: Properties | None = None, resume: bool = False
+    ) -> mqtt.Client:
         """Return a paho client that connects to this broker when its loop starts.
 
         It uses MQTT 5, since only that says whether a publish was refused. Without an id, the broker assigns one.
         The certificates are read each time, so a renewed one needs no restart.
+        `properties` go into CONNECT. With `resume`, the client takes up the session that the broker has for its id.
         """
         is_websocket = self.scheme.startswith("ws")
         client = mqtt.Client(
             CallbackAPIVersion.VERSION2,
-            client_id,
+            self.client_id or client_id,
             protocol=mqtt.MQTTv5,
             transport="websockets" if is_websocket else "tcp",
             reconnect_on_failure=reconnect,
@@ -127,7 +134,7 @@ class Broker:
             client.tls_set_context(self.tls.context())
         if self.login:
             client.username_pw_set(*self.login)
-        client.connect_async(self.host, self.port, KEEPALIVE_S)
+        client.connect_async(self.host, self.port, KEEPALIVE_S, clean_start=not resume, properties=properties)
         return client
 
 

@@ -5,14 +5,20 @@ import socket
 from datetime import datetime, timezone
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer, TypeAdapter
 
 from drone_edge.core.pose import Pose, Position
 
 ROOT = "drone-edge"
+CENTRE_LEVEL = "@centre"  # stands in a topic where a node's name would, and no name can take it
 ALERT_TYPE = "drone-edge.alert."
+ALERT_CONTENT_TYPE = "application/cloudevents+json"
 MAX_TEXT = 1000  # characters in one field; a consumer may refuse more
 CLOSE_UP_PX = 256  # the side of the square at a snapshot's top right
+MAX_NUMBER = 2**53
+MAX_EPOCHS = 200  # that a node lists
+MAX_RANGES = 64  # in one list of a receipt
+MAX_SESSION_AGE_S = 1e10
 
 
 def _topic_level(name: str) -> str:
@@ -21,12 +27,19 @@ def _topic_level(name: str) -> str:
     return name
 
 
+def _printable(text: str) -> str:
+    """Remove what could steer a terminal."""
+    return "".join(filter(str.isprintable, text))
+
+
 def time_text(time: datetime) -> str:
     """Format a time as the messages do: RFC 3339, to the millisecond."""
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 Name = Annotated[str, AfterValidator(_topic_level)]
+Text = Annotated[str, Field(max_length=MAX_TEXT)]
+Number = Annotated[int, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Time = Annotated[AwareDatetime, PlainSerializer(time_text)]
 Pixels = Annotated[float, AfterValidator(lambda value: round(value, 1))]
 Degrees = Annotated[float, AfterValidator(lambda value: round(value, 3))]
@@ -64,7 +77,7 @@ class Payload(BaseModel):
 class AlertData(Payload):
     schema_version: int = Field(default=1, alias="schema")
     track_id: str
-    epoch: str = Field(description="Changes when the sequence has to start again")
+    epoch: str = Field(description="Changes whenever a sequence number could otherwise be used twice")
     sequence: int = Field(description="Rises by one for each alert of this node")
     camera: str
     label: str
@@ -101,7 +114,7 @@ class AlertEvent(Payload):
         where = f"{self.source.removeprefix(ROOT + '/')}/{data.camera} at {centre_text(data.box)}"
         line = f"{when}  {kind:6}  {data.label} {data.confidence:.0%}  {where}  track {data.track_id}"
         line += "  (test)" if data.test else ""
-        return "".join(filter(str.isprintable, line))  # a node's text must not steer a terminal
+        return _printable(line)
 
 
 class DetectedObject(Payload):
@@ -134,6 +147,20 @@ class Tracks(Payload):
     clock_synced: bool = False
 
 
+class SequenceRange(Payload):
+    """The alerts of an epoch from `first` to `last`. There are none if `first` is the greater."""
+
+    epoch: Text
+    first: Number
+    last: Number
+
+
+class HeldRange(SequenceRange):
+    """The alerts of an epoch that a node's outbox holds."""
+
+    unconfirmed: int = 0
+
+
 Status = Literal["ok", "degraded", "blind"]
 Sight = Literal["ok", "starting", "no frames", "frozen", "black", "washed out"]
 
@@ -161,13 +188,18 @@ class Health(Payload):
     causes: list[str]
     time: Time
     cameras: dict[str, CameraHealth]
-    backlog: int = Field(description="Messages waiting in the outbox")
-    discarded: int = Field(description="Messages dropped because the outbox was full")
+    backlog: int = Field(description="Messages that the broker has yet to accept")
+    discarded: int = Field(description="Undelivered messages that a full or corrupt outbox has lost")
     temperatures_c: dict[str, float]
     connected: bool = True
     alerts: dict[str, int] = Field(default={}, description="Raised by this run: new, update and end")
     delivered: int = Field(default=0, description="Alerts that the broker has accepted from this run")
     missed_snapshots: int = Field(default=0, description="Not made in time, or refused by the broker")
+    run_id: str | None = Field(default=None, description="Changes each time that the service starts")
+    unconfirmed: int = Field(default=0, description="Alerts in the outbox that no centre has confirmed")
+    confirmed_by: str | None = Field(default=None, description="The consumer that last sent a receipt")
+    confirmed_at: Time | None = None
+    log: list[HeldRange] = Field(default=[], max_length=MAX_EPOCHS, description="The present epoch is the last")
 
 
 class Info(Payload):
@@ -178,3 +210,54 @@ class Info(Payload):
     labels: list[str]
     cameras: dict[str, str]
     pose: dict[str, Pose] = Field(default={}, description="Of each camera that has one")
+
+
+class Hello(Payload):
+    """A message that a client sends to itself on `requests`, to see whether it can read there."""
+
+    type: Literal["hello"] = "hello"
+    run_id: Text
+    is_probe: bool = Field(default=False, description="False only for the service")
+
+
+class ReplayRequest(Payload):
+    """What a consumer asks a node for. A request for no message is answered with the node's `log`."""
+
+    missing: list[SequenceRange] = Field(default=[], max_length=MAX_RANGES)
+    earlier: list[SequenceRange] = Field(
+        default=[], max_length=MAX_RANGES, description="Not wanted if a centre confirmed them before the session began"
+    )
+    session_age_s: float = Field(default=0, ge=0, le=MAX_SESSION_AGE_S)
+    snapshots: list[Text] = Field(default=[], max_length=MAX_RANGES, description="Track ids")
+    max_messages: int = Field(default=50, ge=1)
+    info: bool = Field(default=False, description="Whether to publish `info` again")
+
+    @property
+    def asks_for_messages(self) -> bool:
+        return bool(self.missing or self.earlier or self.snapshots)
+
+
+class Receipt(Payload):
+    """A consumer's message on `requests`: what it has stored, and what it asks for."""
+
+    type: Literal["receipt"] = "receipt"
+    session: Name = Field(description="The reply goes to replies/<session>")
+    consumer: Annotated[str, AfterValidator(lambda name: _printable(name[:100]))]
+    stored: list[SequenceRange] = Field(default=[], max_length=MAX_RANGES)
+    request: ReplayRequest | None = None
+
+
+REQUEST: TypeAdapter[Hello | Receipt] = TypeAdapter(Annotated[Hello | Receipt, Field(discriminator="type")])
+
+
+class Reply(Payload):
+    """A node's message on `replies/<session>`. It may answer only a part of the request."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    log: list[HeldRange] = Field(default=[], max_length=MAX_EPOCHS)
+    alerts: list[str] = Field(default=[], description="Each as it would be sent on `alerts`")
+    lost: list[SequenceRange] = Field(default=[], description="The node no longer has these")
+    skipped: list[SequenceRange] = Field(default=[], description="Confirmed before the session began")
+    snapshots: dict[Text, bytes | None] = Field(default={}, description="By track id; null if there is none to send")
+    later_snapshots: list[Text] = Field(default=[], description="Tracks whose snapshots may yet be made")

@@ -1,6 +1,7 @@
 """Open a SQLite file whose format has a version."""
 
 import sqlite3
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
@@ -13,14 +14,14 @@ _NEWEST_SCHEMA_FORMAT = 4
 
 def connect(
     path: Path | None,
-    schema: str,
-    version: int,
+    migrations: Sequence[str],
     *,
     synchronous: Literal["NORMAL", "FULL"] = "FULL",
     exclusive: bool = False,
 ) -> sqlite3.Connection:
-    """Open a database, and create its tables if it is new. Without a path it lives in memory.
+    """Open a database, and bring it to the newest format. Without a path it lives in memory.
 
+    The first of `migrations` creates format 1, and each of the others leads to the next format.
     Raises `InputError` for a newer version, `sqlite3.OperationalError` if the disk fails or the file is locked, and
     another `sqlite3.DatabaseError` if the file is corrupt or of another kind.
     """
@@ -29,24 +30,25 @@ def connect(
         on_failure.callback(db.close)
         db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if exclusive else 'NORMAL'}")
         (found,) = db.execute("PRAGMA user_version").fetchone()
+        version = len(migrations)
         if found > version:
             raise InputError(f"{path} has format {found} and this release reads {version}; upgrade")
         columns = _stored_columns(db, path)
-        if not (_schema_columns(schema) <= columns if found else not columns):
+        if not (_schema_columns("".join(migrations[:found])) <= columns if found else not columns):
             raise sqlite3.DatabaseError("it is damaged, or is a database of another kind")
         db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous};")
-        if not found:
-            db.executescript(f"BEGIN; {schema} PRAGMA user_version = {version}; COMMIT;")
+        if found < version:
+            db.executescript(f"BEGIN; {''.join(migrations[found:])} PRAGMA user_version = {version}; COMMIT;")
         on_failure.pop_all()
     return db
 
 
-def open_database(path: Path | None, schema: str, version: int, *, exclusive: bool = False) -> sqlite3.Connection:
+def open_database(path: Path | None, migrations: Sequence[str], *, exclusive: bool = False) -> sqlite3.Connection:
     """Open a database that a command cannot run without. Its commits survive a power cut, and its rows have names."""
     if path:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
-        db = connect(path, schema, version, exclusive=exclusive)
+        db = connect(path, migrations, exclusive=exclusive)
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.OperationalError) and path and path.is_file():
             raise DroneEdgeError(f"another program is using {path}, or it cannot be written: {error}") from None

@@ -35,10 +35,25 @@ restart_checksum() {
     cat <(readlink $OPT/current/venv) $CONFIG $UNITS/drone-edge.service 2>/dev/null | digest || true
 }
 
+# Release 0.1.0 would not start on an outbox of format 2. If $1 is that release, it gets the messages not yet sent.
+downgrade_outbox() {
+    [ -f $STATE/outbox.sqlite ] && ! grep -q downgrade_outbox "$1/releases.sh" || return 0
+    ! is_booted || systemctl stop drone-edge.service
+    "$1/venv/bin/python" -I - $STATE/outbox.sqlite <<'END' || true
+import sqlite3, sys
+db = sqlite3.connect(sys.argv[1])
+if db.execute("PRAGMA user_version").fetchone() == (2,):
+    db.executescript("""BEGIN; DELETE FROM messages WHERE id IN (SELECT id FROM deliveries WHERE sent_s NOT NULL);
+        DROP TABLE deliveries; DROP TABLE run; PRAGMA user_version = 1; COMMIT;""")
+db.close()
+END
+}
+
 # Makes release $1 and config $2 the current ones. Restarts the service, or reloads it if only the model is new.
 switch_to() {
     local before unit
     before=$(restart_checksum)
+    downgrade_outbox "$1"
     replace_link "$1" $OPT/current
     replace_file "$2" $CONFIG -m 640 -g drone-edge
     for unit in "$1"/*.service; do replace_file "$unit" "$UNITS/${unit##*/}" -m 644; done

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pydantic import ValidationError
+
 from drone_edge.alerts.engine import TrackAlert
 from drone_edge.clock import is_clock_synced
 from drone_edge.contract import ALERT_TYPE, AlertEvent, Tracks, utc
@@ -76,14 +78,18 @@ def end_event(last: AlertEvent, epoch: str, sequence: int) -> AlertEvent:
     return last.model_copy(update={"id": event_id, "type": f"{ALERT_TYPE}end", "data": data})
 
 
-def outgoing_event(stored: AlertEvent, topic: str, delay_s: float | None) -> AlertEvent:
+def outgoing_payload(stored: bytes, topic: str, captured_s: float | None, now_s: float) -> bytes:
     """Put a stored event under the node's present name, and mark it if it is late. An unknown delay counts as late."""
-    data = stored.data
-    if delay_s is None or delay_s > LATE_S:
-        data = data.model_copy(update={"late": True, "delay_s": delay_s and round(delay_s, 1)})
-    return stored.model_copy(update={"source": topic, "data": data})
+    try:
+        event = AlertEvent.model_validate_json(stored)
+    except ValidationError:  # a damaged one goes as it is, so that the centre can report it
+        return stored
+    event.source = topic
+    if captured_s is None or now_s - captured_s > LATE_S:
+        event.data.late = True
+        event.data.delay_s = None if captured_s is None else round(now_s - captured_s, 1)
+    return event.model_dump_json().encode()
 
 
 def _event_id(epoch: str, sequence: int, track_id: str) -> str:
-    """Join the parts of an id. A power cut can make a sequence number repeat, but no later run has the same track."""
     return f"{epoch}-{sequence}-{track_id}"

@@ -1,55 +1,47 @@
-"""Receive each alert once, and report those that went missing."""
+"""Receive each alert once, confirm it, and recover or report those that went missing."""
 
-import logging
 import queue
+import socket
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from paho.mqtt.client import MQTTMessage
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
 from pydantic import TypeAdapter, ValidationError
 
-from drone_edge.broker import KEEPALIVE_S, Broker
-from drone_edge.centre.deduplication import Deduplicator
-from drone_edge.centre.messages import MAX_PAYLOAD_BYTES, Alert, Gap, Message, MessageParser
-from drone_edge.contract import ROOT, Name
-from drone_edge.core.errors import DroneEdgeError, InputError, describe
+from drone_edge.broker import Broker
+from drone_edge.centre.messages import Alert, Gap, Message, MessageParser, Report, Snapshot, node_of, read_reply
+from drone_edge.centre.receipts import ReceiptSender
+from drone_edge.centre.session import Session
+from drone_edge.centre.subscriber import WINDOW, RawMessage, Subscriber, Topics
+from drone_edge.contract import CENTRE_LEVEL, ROOT, Health, Info, Name, Receipt, Reply
+from drone_edge.core.errors import InputError, describe
 
-log = logging.getLogger(__name__)
-
-SESSION_S = 7 * 24 * 3600  # how long the broker keeps alerts for a consumer that is away
-WINDOW = 500  # messages received and not yet acknowledged
-MAX_WAITING = 50_000  # beyond this, messages that need no acknowledgement are dropped
 _GAP_CHECK_INTERVAL_S = 1.0
+_SEND_INTERVAL_S = 0.01  # of receipts, while messages are read one at a time
 # Status is sent at QoS 0 so that it never takes an alert's place in the broker's queue.
 _DEFAULT_QOS_BY_TOPIC = {"alerts": 1, "health": 0}
 _ALL_QOS_BY_TOPIC = _DEFAULT_QOS_BY_TOPIC | {"snapshots/+": 1, "tracks": 0, "availability": 0, "info": 0}
 
 
-class _RawMessage(NamedTuple):
-    """A message that waits to be read. It is kept in place of paho's own, which takes kilobytes."""
+class _Item(NamedTuple):
+    """A message to read. A reply gives one for each alert and snapshot in it, and then one for itself."""
 
-    topic: str
-    payload: bytes
-    is_retained: bool
-    packet_id: int
-    qos: int
-    received_s: float
-    connection_id: int
+    raw: RawMessage
+    is_replayed: bool = False
+    reply: Reply | None = None
 
 
 class Consumer:
     """Subscribes to the nodes' messages, drops duplicate alerts and reports gaps.
 
     It connects in the background, and reconnects by itself. Only one thread may read it.
-    With a `session` file the broker keeps alerts while the program is away, and duplicates are known across restarts.
-    Consumers of one `group` share the alerts between them, so none of them can detect a gap.
+    With a `session` file it confirms the alerts to their nodes under its `name`, and asks for those that it lacks.
+    Consumers of one `group` share the alerts between them, so none of them can do that, or detect a gap.
     """
 
     def __init__(
@@ -61,42 +53,39 @@ class Consumer:
         node: str | None = None,
         group: str | None = None,
         everything: bool = False,
+        name: str | None = None,
     ) -> None:
-        qos_by_topic = _ALL_QOS_BY_TOPIC if everything else _DEFAULT_QOS_BY_TOPIC
-        self._subscriptions = _subscriptions(qos_by_topic, site=site, node=node, group=group)
-        self._broker = broker
+        names = _checked_names(site=site, node=node, group=group)
+        self._session = Session(session)
         self._is_shared = bool(group)
-        self.fault: str | None = "connecting"  # why nothing can arrive
-        self.deduplicator = Deduplicator(session)
+        self._confirms = bool(session) and not group
+        self._wants_snapshots = self._confirms and everything
         self._parser = MessageParser()
-        self._outdated_topics = self.deduplicator.outdated_topics(list(self._subscriptions))
-        # Python 3.10's SimpleQueue can hang on a timeout of 0.
-        self._inbox: queue.Queue[_RawMessage] = queue.Queue()
-        self._unacknowledged: list[_RawMessage] = []
+        self._unread: deque[_Item] = deque()
+        self._unacknowledged: list[_Item] = []
         self._connection_id = 0
         self._gaps_checked_s = time.monotonic()
-        self._answered = threading.Event()
+        self._sent_s = 0.0
+        topics = self._topics(_ALL_QOS_BY_TOPIC if everything else _DEFAULT_QOS_BY_TOPIC, names)
+        self._subscriber = Subscriber(broker, topics, self._session.client_id, is_persistent=bool(session))
+        full_name = f"{name or Path(sys.argv[0]).name} on {socket.gethostname()}"
+        self._receipts = ReceiptSender(self._session, full_name, self._publish_receipt, wants_info=everything)
 
-        client = self._client = broker.client(reconnect=True, client_id=self.deduplicator.client_id)
-        client.manual_ack_set(True)
-        client.reconnect_delay_set(1, 5)
-        client.on_connect = self._on_connect
-        client.on_subscribe = self._on_subscribe
-        client.on_message = self._on_message
-        client.on_disconnect = self._on_disconnect
-        client.on_connect_fail = lambda *_: self._set_fault(str(sys.exc_info()[1]))
-        properties = Properties(PacketTypes.CONNECT)
-        properties.SessionExpiryInterval = SESSION_S if session else 0
-        # No MaximumPacketSize: each message that Mosquitto 2.0.11 withholds for it narrows the window for good.
-        properties.ReceiveMaximum = WINDOW
-        client.connect_async(broker.host, broker.port, KEEPALIVE_S, clean_start=False, properties=properties)
-        client.loop_start()
+    @property
+    def fault(self) -> str | None:
+        """Why no message can arrive, or None while there is evidence that they can."""
+        return self._subscriber.fault
 
     def require_subscription(self, timeout_s: float = 10.0) -> None:
-        """Wait for the broker's first answer, and raise unless it accepts the subscription."""
-        if not self._answered.wait(timeout_s) or self.fault:
-            reason = self.fault if self._answered.is_set() else "it does not answer"
-            raise DroneEdgeError(f"cannot subscribe on {self._broker}: {reason}")
+        """Wait for the broker's first answer, and raise unless it accepts the subscription.
+
+        It also waits a moment for the proof that the consumer can read. Without that, `fault` stays set.
+        """
+        self._subscriber.require_subscription(timeout_s)
+
+    def missing_counts(self) -> dict[str, int]:
+        """Return, for each node, how many alerts of the last day are overdue or lost."""
+        return self._session.sequences.missing_counts(time.time())
 
     def messages(self, stop: threading.Event | None = None) -> Iterator[Message]:
         """Yield messages until `stop` is set. Each is acknowledged when the next is asked for."""
@@ -108,24 +97,27 @@ class Consumer:
     def batch(self, timeout_s: float = 0.2, limit: int = 2 * WINDOW) -> Iterator[list[Message]]:
         """Yield a list of the messages that have arrived, which may be empty.
 
-        They are acknowledged if the block succeeds. If it raises, the next batch has them again.
+        They are acknowledged and confirmed if the block succeeds. If it raises, the next batch has them again.
         """
-        with suppress(queue.Empty):
-            while len(self._unacknowledged) < limit:
-                self._unacknowledged.append(self._inbox.get(block=not self._unacknowledged, timeout=timeout_s))
-        with self.deduplicator.transaction():
-            yield [*filter(None, map(self._read, self._unacknowledged)), *self._new_gaps()]
-        for raw in self._unacknowledged:
-            # On a later connection, the packet id may mean another message.
-            if raw.connection_id == self._connection_id:
-                self._client.ack(raw.packet_id, raw.qos)
-        self._unacknowledged.clear()
+        self._take_arrivals(timeout_s, limit)
+        items = self._unacknowledged
+        read_up_to_s = items[-1].raw.received_s if items else time.time()
+        with self._session.transaction():
+            yield [*(message for item in items for message in self._read(item)), *self._new_gaps(read_up_to_s)]
+        for item in items:
+            self._subscriber.acknowledge(item.raw)
+        items.clear()
+        self._subscriber.poll()
+        is_idle = not self._unread and self._subscriber.inbox.empty()
+        if self._confirms and (is_idle or time.monotonic() - self._sent_s > _SEND_INTERVAL_S):
+            self._receipts.send_due(read_up_to_s)
+            self._sent_s = time.monotonic()
 
     def close(self) -> None:
-        self._client.on_disconnect = None
-        self._client.disconnect()
-        self._client.loop_stop()
-        self.deduplicator.close()
+        if self._confirms:
+            self._receipts.flush()
+        self._subscriber.close()
+        self._session.close()
 
     def __enter__(self) -> "Consumer":
         return self
@@ -133,60 +125,99 @@ class Consumer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _read(self, raw: _RawMessage) -> Message | None:
-        message = self._parser.read(raw.topic, raw.payload, raw.received_s, is_retained=raw.is_retained)
-        if isinstance(message, Alert):
-            if not self.deduplicator.is_new(message):
-                return None
-            if not self._is_shared:
-                self.deduplicator.record_sequence(message)
-        return message
+    def _topics(self, qos_by_topic: dict[str, int], names: dict[str, str]) -> Topics:
+        node_topic = f"{ROOT}/{names.get('site', '+')}/{names.get('node', '+')}"
+        group_prefix = f"$share/{names['group']}/" if "group" in names else ""
+        nodes = {f"{group_prefix if qos else ''}{node_topic}/{topic}": qos for topic, qos in qos_by_topic.items()}
+        probe = f"{ROOT}/{names.get('site', CENTRE_LEVEL)}/{CENTRE_LEVEL}/requests"
+        replies = f"{node_topic}/replies/{self._session.client_id}" if self._confirms else None
+        return Topics(nodes, probe, replies, self._session.outdated_topics([*nodes, probe, *filter(None, [replies])]))
 
-    def _new_gaps(self) -> list[Gap]:
+    def _take_arrivals(self, timeout_s: float, limit: int) -> None:
+        with suppress(queue.Empty):
+            while len(self._unacknowledged) < limit:
+                if not self._unread:
+                    self._unread += _unpack(self._subscriber.inbox.get(not self._unacknowledged, timeout_s))
+                self._unacknowledged.append(self._unread.popleft())
+
+    def _read(self, item: _Item) -> list[Message]:
+        raw = item.raw
+        if raw.connection_id > self._connection_id:
+            self._connection_id = raw.connection_id
+            self._receipts.reset()
+        if item.reply:
+            return list(self._note_reply(node_of(raw.topic), item.reply, raw.received_s))
+        message = self._parser.read(raw.topic, raw.payload, raw.received_s, is_retained=raw.is_retained)
+        match message:
+            case Alert() if not self._session.is_new(message):
+                return []
+            case Alert() if not self._is_shared:
+                self._note_alert(message, is_replayed=item.is_replayed)
+            case Snapshot(node, track_id) if self._wants_snapshots:
+                self._session.settle_snapshot(node, track_id)
+            case Report(node, Health() as health) if not self._is_shared:
+                self._note_health(node, health, raw)
+            case Report(node, Info()) if self._confirms:
+                self._receipts.note_info(node)
+        return [message] if message else []
+
+    def _note_alert(self, alert: Alert, *, is_replayed: bool) -> None:
+        data = alert.event.data
+        self._session.sequences.record_alert(alert, is_replayed=is_replayed)
+        if self._confirms:
+            self._receipts.note_alert(alert)
+        if self._wants_snapshots and alert.kind == "new" and not data.test:
+            self._session.expect_snapshot(alert.node, data.track_id, alert.received_s)
+
+    def _note_health(self, node: str, health: Health, raw: RawMessage) -> None:
+        if self._confirms:
+            self._receipts.note_health(node, health)
+        if raw.is_retained:  # it may be out of date
+            return
+        for held in health.log:
+            self._session.sequences.record_held(node, held, raw.received_s)
+        if raw.connection_id == self._subscriber.connection_id:
+            self._subscriber.check.note_delivered(node, health.run_id, health.delivered)
+
+    def _note_reply(self, node: str, reply: Reply, received_s: float) -> Iterator[Gap]:
+        sequences = self._session.sequences
+        sequences.record_reply(node)
+        self._receipts.note_reply(node, reply)
+        for held in reply.log:
+            sequences.record_held(node, held, received_s)
+        for numbers in reply.skipped:
+            sequences.record_skipped(node, numbers)
+        for numbers in reply.lost:
+            yield from sequences.record_lost(node, numbers, received_s)
+        for track_id in reply.snapshots:
+            self._session.settle_snapshot(node, track_id)
+        for track_id in reply.later_snapshots:
+            self._session.postpone_snapshot(node, track_id, received_s)
+
+    def _new_gaps(self, read_up_to_s: float) -> list[Gap]:
         """Return the new gaps, but none while the missing alerts may still be waiting, here or at the broker."""
-        if self.fault or time.monotonic() - self._gaps_checked_s < _GAP_CHECK_INTERVAL_S:
+        if self._subscriber.connection_fault or time.monotonic() - self._gaps_checked_s < _GAP_CHECK_INTERVAL_S:
             return []
         self._gaps_checked_s = time.monotonic()
-        read_up_to_s = self._unacknowledged[-1].received_s if self._unacknowledged else time.time()
-        return self.deduplicator.new_gaps(read_up_to_s)
+        return self._session.sequences.new_gaps(read_up_to_s)
 
-    def _on_connect(self, client: Any, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
-        if reason.is_failure:
-            self._set_fault(str(reason))
-            return
-        if self._outdated_topics:
-            client.unsubscribe(self._outdated_topics)
-        client.subscribe(list(self._subscriptions.items()))
-
-    def _on_subscribe(self, _client: Any, _data: Any, _id: int, reasons: list[Any], _properties: Any) -> None:
-        self._set_fault(str(reasons[0]) if reasons[0].is_failure else None)
-
-    def _on_message(self, _client: Any, _data: Any, received: MQTTMessage) -> None:
-        payload = bytes(received.payload[: MAX_PAYLOAD_BYTES + 1])  # enough to refuse it
-        if received.qos or self._inbox.qsize() < MAX_WAITING:
-            raw = _RawMessage(
-                received.topic, payload, received.retain, received.mid, received.qos, time.time(), self._connection_id
-            )
-            self._inbox.put(raw)
-
-    def _on_disconnect(self, _client: Any, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
-        self._connection_id += 1
-        if not (self.fault and self._answered.is_set()):
-            self._set_fault(f"disconnected ({reason})")
-
-    def _set_fault(self, fault: str | None) -> None:
-        if self._answered.is_set() and bool(fault) != bool(self.fault):
-            log.warning("lost %s; reconnecting" if fault else "connected to %s", self._broker)
-        self.fault = fault
-        self._answered.set()
+    def _publish_receipt(self, node: str, receipt: Receipt) -> None:
+        self._subscriber.publish(f"{ROOT}/{node}/requests", receipt.model_dump_json().encode())
 
 
-def _subscriptions(qos_by_topic: dict[str, int], **names: str | None) -> dict[str, int]:
-    """Return the topic filters to subscribe to, each with its QoS."""
+def _unpack(raw: RawMessage) -> list[_Item]:
+    """Turn a reply into the messages that it holds. Any other message, and a reply that is invalid, stays as it is."""
+    if not (reply := read_reply(raw.topic, raw.payload)):
+        return [_Item(raw)]
+    parts = [("alerts", text.encode()) for text in reply.alerts]
+    parts += [(f"snapshots/{track_id}", jpeg) for track_id, jpeg in reply.snapshots.items() if jpeg]
+    topic = f"{ROOT}/{node_of(raw.topic)}"
+    messages = [RawMessage(f"{topic}/{name}", payload, raw.received_s, raw.connection_id) for name, payload in parts]
+    return [*(_Item(message, is_replayed=True) for message in messages), _Item(raw, reply=reply)]
+
+
+def _checked_names(**names: str | None) -> dict[str, str]:
     try:
-        given = TypeAdapter(dict[str, Name]).validate_python({key: name for key, name in names.items() if name})
+        return TypeAdapter(dict[str, Name]).validate_python({key: name for key, name in names.items() if name})
     except ValidationError as error:
         raise InputError(f"bad setting {describe(error)}") from None
-    node_topic = f"{ROOT}/{given.get('site', '+')}/{given.get('node', '+')}"
-    group_prefix = f"$share/{given['group']}/" if "group" in given else ""
-    return {f"{group_prefix if qos else ''}{node_topic}/{topic}": qos for topic, qos in qos_by_topic.items()}

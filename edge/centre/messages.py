@@ -1,19 +1,32 @@
 """What a consumer receives, and how it is read from a topic and a payload. `node` is always `site/node`."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from drone_edge.clock import EARLIEST_UNIX_S, is_clock_synced
-from drone_edge.contract import ALERT_TYPE, MAX_TEXT, ROOT, AlertEvent, Health, Info, NodeName, Payload, Time, Tracks
+from drone_edge.contract import (
+    ALERT_TYPE,
+    MAX_NUMBER,
+    MAX_TEXT,
+    ROOT,
+    AlertEvent,
+    Health,
+    Info,
+    NodeName,
+    Payload,
+    Reply,
+    Time,
+    Tracks,
+)
 from drone_edge.core.errors import describe
 
 MAX_PAYLOAD_BYTES = 256_000
 MAX_NODES = 10_000
 LATE_S = 10.0
-_MAX_NUMBER = 2**53
 _JPEG_START = b"\xff\xd8\xff"
 
 Body = TypeVar("Body", bound=Payload)
@@ -47,7 +60,7 @@ class Alert:
 
 @dataclass(frozen=True)
 class Gap:
-    """A range of alerts, numbered `first` to `last`, that have not arrived. They are still delivered if they do."""
+    """A range of alerts, numbered `first` to `last`, that have not arrived and that their node cannot resend."""
 
     node: str
     epoch: str
@@ -83,6 +96,7 @@ class Report:
     node: str
     body: Tracks | Health | Info
     made_s: float
+    is_retained: bool = False  # if so, the broker had kept it from before the subscription
 
 
 @dataclass(frozen=True)
@@ -115,12 +129,11 @@ class MessageParser:
 
         The node's name is taken from the topic, since a broker's access rules check nothing else.
         """
-        node = "/".join(topic.split("/")[1:3])
+        node = node_of(topic)
         try:
-            _, site, name, kind, *rest = topic.split("/")
-            if len(payload) > MAX_PAYLOAD_BYTES:
-                raise ValueError(f"it is over the limit of {MAX_PAYLOAD_BYTES} bytes")
-            NodeName(site=site, node=name)
+            kind, *rest = _checked_subtopic(topic, payload)
+            if kind == "replies":
+                raise ValueError("it is not a reply")
             if kind == "snapshots":
                 if not payload.startswith(_JPEG_START):
                     raise ValueError("it is not a JPEG")
@@ -154,8 +167,29 @@ class MessageParser:
             health = _parse(Health, payload)
             if not is_retained and (node in self._clock_offsets_s or len(self._clock_offsets_s) < MAX_NODES):
                 self._clock_offsets_s[node] = received_s - health.time.timestamp()
-            return Report(node, health, to_local_clock(health.time, is_synced=False))
+            return Report(node, health, to_local_clock(health.time, is_synced=False), is_retained)
         return Report(node, _parse(Info, payload), received_s)
+
+
+def node_of(topic: str) -> str:
+    return "/".join(topic.split("/")[1:3])
+
+
+def read_reply(topic: str, payload: bytes) -> Reply | None:
+    """Return a node's reply, or None if the message is not a valid one."""
+    with suppress(ValueError):
+        if topic.split("/")[3:4] == ["replies"] and _checked_subtopic(topic, payload):
+            return Reply.model_validate_json(payload)
+    return None
+
+
+def _checked_subtopic(topic: str, payload: bytes) -> list[str]:
+    """Return the topic's levels after the node's name. Raise `ValueError` for a bad name or too large a payload."""
+    _, site, name, *levels = topic.split("/")
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_PAYLOAD_BYTES} bytes")
+    NodeName(site=site, node=name)
+    return levels
 
 
 def _parse(model: type[Body], payload: bytes) -> Body:
@@ -170,7 +204,7 @@ def _check_limits(value: Any) -> None:
         if len(value) > MAX_TEXT:
             raise ValueError(f"a field is over the limit of {MAX_TEXT} characters")
     elif isinstance(value, int | float):
-        if abs(value) > _MAX_NUMBER or math.isnan(value):
+        if abs(value) > MAX_NUMBER or math.isnan(value):
             raise ValueError("a number is out of range")
     elif isinstance(value, BaseModel | dict):
         _check_limits(list((value if isinstance(value, dict) else vars(value)).values()))

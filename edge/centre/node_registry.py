@@ -1,6 +1,9 @@
 """The known nodes, and the state of each."""
 
-from dataclasses import dataclass
+import math
+import time
+from collections import deque
+from dataclasses import dataclass, field
 from typing import Literal
 
 from drone_edge.centre.messages import MAX_NODES, Alert, Availability, Message, Report, Unreadable
@@ -8,6 +11,7 @@ from drone_edge.contract import Health, Info
 
 SILENT_S = 35.0  # three health reports; a node behind a broken bridge leaves no last will
 _UNREADABLE_S = 600.0  # how long an unreadable message shows a node as degraded
+_OVERTAKING_S = 2.0  # through a bridge, a node's last health report may arrive this long after its `availability`
 
 NodeState = Literal["quiet", "degraded", "blind", "offline", "stopped"]
 
@@ -21,6 +25,22 @@ class NodeRecord:
     info: Info | None = None
     health_s: float | None = None  # when its health report was made
     unreadable: Unreadable | None = None
+    availability_s: float = -math.inf  # on the monotonic clock
+    run_ids: deque[str | None] = field(default_factory=lambda: deque(maxlen=8))  # in the order of their reports
+    clash_s: float = -math.inf  # when a run last reported after another had taken its place
+
+    def note_health(self, health: Health, report: Report) -> None:
+        """Take a health report. One that is live shows that the node is online, whatever another box's will said."""
+        self.health = health
+        self.health_s = report.made_s
+        if report.is_retained:
+            return
+        if time.monotonic() - self.availability_s > _OVERTAKING_S:
+            self.availability = "online"
+        if not self.run_ids or health.run_id != self.run_ids[-1]:
+            if health.run_id in self.run_ids:
+                self.clash_s = report.made_s
+            self.run_ids.append(health.run_id)
 
     def state(self, now_s: float) -> tuple[NodeState, list[str]]:
         """Return the node's state, and the causes of it."""
@@ -33,6 +53,8 @@ class NodeRecord:
         causes = list(self.health.causes)
         if self.unreadable and now_s - self.unreadable.received_s < _UNREADABLE_S:
             causes.append(f"sent an unreadable message ({self.unreadable.reason})")
+        if now_s - self.clash_s < SILENT_S:
+            causes.append("two boxes report under this name")
         if self.health.status == "ok":
             return "degraded" if causes != self.health.causes else "quiet", causes
         return self.health.status, causes
@@ -57,9 +79,9 @@ class NodeRegistry:
             match message:
                 case Availability(state=state):
                     node.availability = state
+                    node.availability_s = time.monotonic()
                 case Report(body=Health() as health):
-                    node.health = health
-                    node.health_s = message.made_s
+                    node.note_health(health, message)
                 case Report(body=Info() as info):
                     node.info = info
                 case Unreadable():

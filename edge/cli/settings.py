@@ -44,7 +44,8 @@ _OPTIONS = {
         bool, "On a Jetson, read frames where the decoder left them, if a check of that passes. [default: off]"
     ),
     "require_subscriber": _option(bool, "Keep an alert until the broker has a subscriber for it. [default: on]"),
-    "outbox_mb": _option(int, "The most that waiting messages may take. [default: 64]"),
+    "require_centre": _option(bool, "Once a centre has confirmed alerts, expect it to go on. [default: on]"),
+    "outbox_mb": _option(int, "The most that the stored alerts and snapshots may take. [default: 64]"),
     "clips_mb": _option(int, "Keep a clip of each new alert, in this much of the disk. [default: 0, none]"),
     "metrics": _option(str, "Serve Prometheus metrics, on loopback unless HOST is given.", "[HOST:]PORT"),
     "broker": _option(str, f"The MQTT broker. [default: {DEFAULT_BROKER}]", "URL"),
@@ -52,9 +53,10 @@ _OPTIONS = {
     "broker_cert": _option(Path, "A client certificate for the broker."),
     "broker_key": _option(Path, "That certificate's key."),
     "broker_password_file": _option(Path, "Holds the password of the user in --broker."),
+    "broker_client_id": _option(str, "The MQTT client id, if the broker's rules name one. [default: a random one]"),
 }
 ALL = tuple(_OPTIONS)
-BROKER = ("broker", "broker_ca", "broker_cert", "broker_key", "broker_password_file")
+BROKER = ("broker", "broker_ca", "broker_cert", "broker_key", "broker_password_file", "broker_client_id")
 DETECTION = ("model", "scan", "sweep", "min_score", "alert_on", "sensitivity", "verifier", "device", "state_dir")
 
 ConfigOption = Annotated[

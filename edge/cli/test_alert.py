@@ -1,26 +1,36 @@
 """The `test-alert` command."""
 
+import logging
 from dataclasses import replace
 
 from drone_edge.cli import shared
 from drone_edge.cli.settings import BROKER, GivenSettings, takes_settings
 
+log = logging.getLogger(__name__)
 
-@takes_settings("site", "node", *BROKER)
+
+@takes_settings("site", "node", "camera", "camera_password_file", "state_dir", *BROKER)
 def test_alert(
     given: GivenSettings,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Send an alert marked as a test, with this node's name, certificate and pose."""
+    """Send an alert marked as a test, with this node's name, certificate and pose, and say how far it gets."""
     from drone_edge.alerts.events import EventBuilder
-    from drone_edge.delivery.probe import send_test_alert
+    from drone_edge.delivery.test_alert import send_test_alerts
     from drone_edge.fleet.installed import as_service_user, default_config
     from drone_edge.model.file import load_model
+    from drone_edge.service.views import camera_views
 
     with as_service_user():
         settings = replace(given, config=given.config or default_config()).load()
         builder = EventBuilder(settings.topic, load_model(settings.model).digest, settings.poses)
-        broker = settings.secured_broker()
-        for camera in settings.named_cameras or ["cam0"]:
-            for event in send_test_alert(broker, builder, camera, require_subscriber=settings.require_subscriber):
-                shared.show(event.model_dump_json() if as_json else event)
+        outcome = send_test_alerts(
+            settings,
+            builder,
+            camera_views(settings),
+            on_sent=lambda event: shared.show(event.model_dump_json() if as_json else event),
+        )
+    if as_json:
+        log.info("%s", outcome)
+    else:
+        shared.show(outcome)

@@ -22,7 +22,7 @@ def watch(
     node: Annotated[str | None, Option(help="Only this box's alerts.")] = None,
     session: Annotated[
         Path | None,
-        Option(help="A file that remembers this watcher, so that the broker keeps alerts while it is away."),
+        Option(help="A file that remembers this watcher, which then confirms alerts and gets all that it misses."),
     ] = None,
     group: Annotated[str | None, Option(help="Share the alerts with the other consumers of this group.")] = None,
     as_json: shared.JsonOption = False,
@@ -33,11 +33,14 @@ def watch(
     from drone_edge.centre.messages import Alert, Gap, Unreadable
 
     broker = given.load().secured_broker()
-    with Consumer(broker, session=session, site=site, node=node, group=group) as consumer:
+    with Consumer(broker, session=session, site=site, node=node, group=group, name="watch") as consumer:
         consumer.require_subscription()
-        log.info("watching %s", broker)
+        has_read = False
         try:
             while not stop.is_set():
+                if not (has_read or consumer.fault):
+                    has_read = True
+                    log.info("watching %s", broker)
                 with consumer.batch() as messages:  # a session then waits for the disk once, not for each alert
                     for message in messages:
                         if isinstance(message, Alert):
@@ -46,3 +49,5 @@ def watch(
                             log.warning("%s", message)
         except sqlite3.DatabaseError as error:
             raise DroneEdgeError(f"cannot write {session}: {error}") from None
+        if not has_read and consumer.fault:
+            raise DroneEdgeError(f"nothing was read from {broker}: {consumer.fault}")

@@ -20,6 +20,7 @@ from pydantic import (
 from drone_edge.broker import Broker, Tls
 from drone_edge.config.detection import AlertOptions, DetectorOptions, Lines, Text, UserPath
 from drone_edge.config.errors import explain
+from drone_edge.config.node_name import default_node_name
 from drone_edge.contract import Name, NodeName
 from drone_edge.core.errors import InputError
 from drone_edge.core.options import DEFAULT_BROKER
@@ -73,8 +74,10 @@ class Settings(AlertOptions, DetectorOptions, NodeName):
     broker_key: UserPath | None = None
     broker_password: SecretStr | None = None
     broker_password_file: UserPath | None = None
+    broker_client_id: Annotated[Text, Field(max_length=128, pattern=r"^\PC*$")] = ""
     zero_copy: bool = False
     require_subscriber: bool = True
+    require_centre: bool = True
     outbox_mb: int = Field(default=64, ge=1, le=4096)
     clips_mb: int = Field(default=0, ge=0)
     metrics: Annotated[Text, AfterValidator(_listener)] | None = None
@@ -121,7 +124,7 @@ class Settings(AlertOptions, DetectorOptions, NodeName):
         """Return the broker with its password and certificates, which are read and checked."""
         tls = Tls(*(getattr(self, name) or _credential(name) for name in ("broker_ca", "broker_cert", "broker_key")))
         password = _secret(self.broker_password, self.broker_password_file, "broker_password")
-        return Broker.parse(self.broker, password, tls)
+        return Broker.parse(self.broker, password, tls, self.broker_client_id)
 
     def password_of_camera(self, name: str) -> str | None:
         """Return a camera's own password, or else the one that the cameras share."""
@@ -141,9 +144,12 @@ def load_settings(options: Mapping[str, Any], config: Path | None) -> Settings:
             merged.pop(name.removesuffix("_file") if name.endswith("_file") else f"{name}_file", None)
         merged |= layer
     try:
-        return Settings.model_validate(merged)
+        settings = Settings.model_validate(merged)
     except ValidationError as error:
         raise InputError(explain(error, Settings, config, overridden={*variables, *given})) from None
+    if "node" not in settings.model_fields_set:
+        settings.node = default_node_name(settings.state_dir)
+    return settings
 
 
 def _credential(name: str) -> Path | None:

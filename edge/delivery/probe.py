@@ -1,63 +1,73 @@
 """Probe a broker over a separate connection, which leaves a running service's outbox and sequence alone."""
 
+import math
 import queue
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from typing import cast
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
-from drone_edge.alerts.engine import AlertKind, TrackAlert
-from drone_edge.alerts.events import EventBuilder
-from drone_edge.broker import Broker
-from drone_edge.contract import AlertEvent, Payload
+from drone_edge.config.settings import Settings
+from drone_edge.contract import Receipt
 from drone_edge.core.errors import DroneEdgeError
-from drone_edge.core.frame import Timestamp
-from drone_edge.delivery.connection import Acknowledged, Connection, ConnectionEvent, Disconnected
-from drone_edge.delivery.session import ANSWER_S
+from drone_edge.delivery.connection import Acknowledged, ConnectionEvent
+from drone_edge.delivery.session import MqttSession
+from drone_edge.delivery.state_folder import is_in_use
+from drone_edge.delivery.subscription import RequestSubscription
 
-_FRAME_SIZE = (1920, 1080)
-_CENTRE_BOX = (950.0, 535.0, 970.0, 545.0)
-
-
-def send_test_alert(
-    broker: Broker, builder: EventBuilder, camera: str, *, require_subscriber: bool = True
-) -> list[AlertEvent]:
-    """Publish a `new` and its `end` at the centre of the camera's view, under an epoch of their own.
-
-    Raises with the reason unless the broker accepts both.
-    """
-    epoch = f"test-{uuid.uuid4().hex[:11]}"
-    kinds: tuple[AlertKind, ...] = ("new", "end")
-    events = []
-    with probe_connection(broker) as publish:
-        for sequence, kind in enumerate(kinds, 1):
-            alert = TrackAlert(kind, epoch, camera, "drone", 1.0, _CENTRE_BOX, _FRAME_SIZE, Timestamp.now())
-            event = builder.alert_event(alert, epoch, sequence)
-            event.data.test = True
-            if refusal := publish(f"{builder.topic}/alerts", event).refusal(require_subscriber):
-                raise DroneEdgeError(f"{refusal} on {broker}")
-            events.append(event)
-    return events
+ECHO_S = 1.5
+_TICK_S = 0.02
 
 
-@contextmanager
-def probe_connection(broker: Broker) -> Iterator[Callable[[str, Payload], Acknowledged]]:
-    """Connect, and yield a function that publishes on a topic and returns the answer. Both raise if that fails."""
-    events: queue.SimpleQueue[ConnectionEvent] = queue.SimpleQueue()
+class Probe:
+    """A connection that is made as `run` makes it. Its methods raise `DroneEdgeError` if the connection fails."""
 
-    def next_event() -> ConnectionEvent:
+    def __init__(self, settings: Settings) -> None:
+        broker = settings.secured_broker()
+        if broker.client_id and is_in_use(settings.state_dir):  # the same id would end the service's connection
+            broker = replace(broker, client_id=f"{broker.client_id}-probe")
+        self.receipts: list[tuple[Receipt, float]] = []  # each with the monotonic time of its arrival
+        self._events: queue.SimpleQueue[ConnectionEvent] = queue.SimpleQueue()
+        self._answers: dict[int, Acknowledged] = {}
+        self.session = MqttSession(broker, settings.topic, self._events.put, is_probe=True)
+        self.subscription = RequestSubscription(self.session, is_probe=True)
+
+    def connect(self) -> None:
+        """Connect, and find out whether the node may read its requests."""
+        self.wait_until(lambda: self.session.is_connected)
         try:
-            event = events.get(timeout=ANSWER_S)
-        except queue.Empty:
-            event = Disconnected(connection, "it does not answer")
-        if isinstance(event, Disconnected):
-            raise DroneEdgeError(f"no connection to {broker}: {event.reason}")
-        return event
+            self.wait_until(lambda: self.subscription.has_echo, ECHO_S)
+        except DroneEdgeError:  # it has hung up on the subscription, and `run` would then go on without one
+            self.subscription.disable()
+            self.session.fault = None
+            self.wait_until(lambda: self.session.is_connected)
 
-    def publish(topic: str, payload: Payload) -> Acknowledged:
-        connection.publish(topic, payload.model_dump_json().encode())
-        return cast(Acknowledged, next_event())
+    def publish(self, subtopic: str, payload: bytes, content_type: str = "") -> Acknowledged | None:
+        """Publish at QoS 1, and return the broker's answer, or None if the message is over its size limit."""
+        self.wait_until(lambda: self.session.room > 0)
+        if not (packet_id := self.session.publish(subtopic, payload, content_type=content_type)):
+            return None
+        self.wait_until(lambda: packet_id in self._answers)
+        return self._answers[packet_id]
 
-    with closing(Connection(broker, events.put)) as connection:
-        next_event()
-        yield publish
+    def wait_until(self, condition: Callable[[], object], timeout_s: float = math.inf) -> None:
+        """Handle the connection's events until a condition holds, or the time is over."""
+        deadline = time.monotonic() + timeout_s
+        while not condition() and time.monotonic() < deadline:
+            self.subscription.poll()
+            self.session.poll()
+            with suppress(queue.Empty):
+                self._handle(self._events.get(timeout=_TICK_S))
+            if self.session.fault:
+                raise DroneEdgeError(self.session.fault)
+
+    def close(self) -> None:
+        self.session.close(with_will=False)
+
+    def _handle(self, event: ConnectionEvent) -> None:
+        if not self.session.handle(event):
+            return
+        if receipt := self.subscription.handle(event):
+            self.receipts.append((receipt, time.monotonic()))
+        if isinstance(event, Acknowledged):
+            self._answers[event.packet_id] = event

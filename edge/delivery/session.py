@@ -9,10 +9,18 @@ from collections.abc import Callable
 from drone_edge.broker import KEEPALIVE_S, Broker
 from drone_edge.core.backoff import backoff_s
 from drone_edge.core.errors import InputError
-from drone_edge.delivery.connection import Acknowledged, Connected, Connection, ConnectionEvent, Disconnected
+from drone_edge.delivery.connection import (
+    Acknowledged,
+    Capabilities,
+    Connected,
+    Connection,
+    ConnectionEvent,
+    Disconnected,
+)
 
 log = logging.getLogger(__name__)
 
+WINDOW = 10  # messages that await the broker's answer; more would delay a live alert on a slow link
 ANSWER_S = 10.0  # a broker that is silent for this long counts as dead
 STALE_WILL_S = 2.0 * KEEPALIVE_S  # by then the broker has given up on a connection that died with an earlier run
 
@@ -21,45 +29,75 @@ class MqttSession:
     """Reconnects when needed, and publishes the node's retained messages on each new connection.
 
     One thread uses it, and passes whatever comes to `on_event` back to `handle`. Any thread may call `publish_once`.
+    A probe connects in the same way, but its will does not say that the node is offline.
     """
 
-    def __init__(self, broker: Broker, topic: str, on_event: Callable[[ConnectionEvent], None]) -> None:
+    def __init__(
+        self, broker: Broker, topic: str, on_event: Callable[[ConnectionEvent], None], *, is_probe: bool = False
+    ) -> None:
+        self.broker = broker
+        self.topic = topic
         self.is_connected = False
         self.fault: str | None = None
-        self.retained = {"availability": "online"}
-        self._broker = broker
-        self._topic = topic
-        self._on_event = on_event
+        self.capabilities = Capabilities()
         # One id for the run, so that a new connection ends the old one, whose will then comes before `online`.
-        self._client_id = f"drone-edge-{uuid.uuid4().hex[:12]}"
+        self.run_id = uuid.uuid4().hex[:12]
+        self._on_event = on_event
+        self._will = (f"{topic}/tracks", "") if is_probe else (f"{topic}/availability", "offline")
+        self._retained = {} if is_probe else {"availability": "online"}
+        self._unpublished: dict[str, None] = {}  # of the retained messages
         self._connection: Connection | None = None
         self._unanswered: dict[int, float] = {}  # when each packet was sent
         self._failures = 0
         self._due_s = 0.0  # first to connect, then for the broker's answer, then to say `online` again
 
     @property
-    def is_all_answered(self) -> bool:
-        return not self._unanswered
+    def room(self) -> int:
+        """How many more messages may be published now."""
+        return min(WINDOW, self.capabilities.max_in_flight) - len(self._unanswered) if self.is_connected else 0
 
-    def publish(self, subtopic: str, payload: bytes, *, retain: bool = False) -> int | None:
+    @property
+    def is_all_answered(self) -> bool:
+        return not (self._unanswered or (self.is_connected and self._unpublished))
+
+    def max_payload_bytes(self, subtopic: str) -> int:
+        return self._connection.max_payload_bytes(f"{self.topic}/{subtopic}") if self._connection else 0
+
+    def publish(self, subtopic: str, payload: bytes, *, retain: bool = False, content_type: str = "") -> int | None:
         """Publish at QoS 1. Return the packet's id, or None if there is no broker or the message is too large."""
         if not (self._connection and self.is_connected):
             return None
-        if packet_id := self._connection.publish(f"{self._topic}/{subtopic}", payload, retain=retain):
+        topic = f"{self.topic}/{subtopic}"
+        if packet_id := self._connection.publish(topic, payload, retain=retain, content_type=content_type):
             self._unanswered[packet_id] = time.monotonic()
         return packet_id
 
-    def publish_retained(self, subtopic: str) -> None:
-        """Publish the present value of one of `retained`."""
-        self.publish(subtopic, self.retained[subtopic].encode(), retain=True)
-
-    def publish_once(self, subtopic: str, payload: str, *, retain: bool = False) -> None:
+    def publish_once(self, subtopic: str, payload: str) -> None:
         """Publish at QoS 0, or drop the message if there is no broker."""
         if self.is_connected and (connection := self._connection):
-            connection.publish(f"{self._topic}/{subtopic}", payload.encode(), qos=0, retain=retain)
+            connection.publish(f"{self.topic}/{subtopic}", payload.encode(), qos=0)
+
+    def retain(self, subtopic: str, payload: str) -> None:
+        """Publish a retained message at the next `poll`, and again on every new connection."""
+        self._retained[subtopic] = payload
+        self.republish(subtopic)
+
+    def republish(self, subtopic: str) -> None:
+        """Publish a retained message again, if there is one."""
+        if subtopic in self._retained:
+            self._unpublished[subtopic] = None
+
+    def say_online(self) -> None:
+        """Publish `availability` now, and again once any other connection's will has come."""
+        self.republish("availability")
+        self._due_s = time.monotonic() + STALE_WILL_S
+
+    def subscribe(self, subtopic: str) -> None:
+        if self._connection:
+            self._connection.subscribe(f"{self.topic}/{subtopic}")
 
     def poll(self) -> None:
-        """Connect when it is time, and give up on a connection that has gone silent."""
+        """Connect when it is time, give up on a connection that has gone silent, and publish the retained messages."""
         now = time.monotonic()
         has_old_packet = now - min(self._unanswered.values(), default=now) > ANSWER_S
         if self._connection is None:
@@ -69,25 +107,32 @@ class MqttSession:
             self._on_event(Disconnected(self._connection, "it does not answer"))
         elif now > self._due_s:
             self._due_s = math.inf
-            self.publish_retained("availability")
+            self.republish("availability")
+        for subtopic in list(self._unpublished)[: max(self.room, 0)]:
+            del self._unpublished[subtopic]
+            self.publish(subtopic, self._retained[subtopic].encode(), retain=True)
 
     def handle(self, event: ConnectionEvent) -> bool:
         """Act on an event. Return False, and do nothing, if it is from an earlier connection."""
-        if event.connection is not self._connection:
+        connection = event.connection
+        if connection is not self._connection:
             return False
         if isinstance(event, Connected):
-            log.info("connected to %s", self._broker)
             self.is_connected = True
             self.fault = None
-            self._due_s = time.monotonic() + STALE_WILL_S
-            for subtopic in list(self.retained):
-                self.publish_retained(subtopic)
+            self.capabilities = connection.capabilities
+            self._unpublished = dict.fromkeys(self._retained)
+            self.say_online()
         elif isinstance(event, Acknowledged):
             self._unanswered.pop(event.packet_id, None)
             self._failures = 0
-        else:
+        elif isinstance(event, Disconnected):
             self.close(with_will=True)
-            self._fail(event.reason)
+            if connection.capabilities == self.capabilities:
+                self._fail(event.reason)
+            else:  # it refused a will that needs more than it offers
+                self.capabilities = connection.capabilities
+                self._due_s = 0.0
         return True
 
     def close(self, *, with_will: bool) -> None:
@@ -99,17 +144,14 @@ class MqttSession:
         self._unanswered.clear()
 
     def _connect(self) -> None:
-        will = (f"{self._topic}/availability", "offline")
+        client_id = f"drone-edge-{self.run_id}"
         try:
-            self._connection = Connection(self._broker, self._on_event, will, self._client_id)
+            self._connection = Connection(self.broker, self._on_event, self._will, client_id, self.capabilities)
             self._due_s = time.monotonic() + ANSWER_S
         except InputError as error:  # a certificate may be in the middle of being renewed
             self._fail(str(error))
 
     def _fail(self, reason: str) -> None:
-        fault = f"no connection to {self._broker}: {reason}"
-        if fault != self.fault:
-            log.warning("%s; queueing alerts", fault)
-        self.fault = fault
+        self.fault = f"no connection to {self.broker}: {reason}"
         self._due_s = time.monotonic() + backoff_s(self._failures)
         self._failures += 1

@@ -1,143 +1,248 @@
-"""Keep an outbox in the state folder, and carry on in memory when the disk or the file fails."""
+"""Save the outbox in the background, so that a slow or failed disk holds up no alert."""
 
-import fcntl
 import logging
 import math
 import os
 import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from drone_edge.core.errors import DroneEdgeError, InputError
-from drone_edge.delivery.outbox import MAX_BYTES, Outbox
+from pydantic import ValidationError
+
+from drone_edge.alerts.events import end_event
+from drone_edge.contract import AlertEvent
+from drone_edge.delivery.last_number import LastNumber
+from drone_edge.delivery.outbox import Entry, Outbox
+from drone_edge.delivery.outbox_file import Changes, Contents, OutboxFile, State
+from drone_edge.delivery.state_folder import lock_folder
+from drone_edge.delivery.worker import Worker
 
 log = logging.getLogger(__name__)
 
+# A message waits this long to be written before it is sent, so that the next run knows of it if this one is killed.
+WRITE_WAIT_S = 0.05
 RETRY_S = 5
+SLOW_S = 3.0
+SAVE_CLOCK_S = 600
+CACHE_BYTES = 8 << 20  # of payloads that stay in memory though the disk has them
 LOW_DISK_BYTES = 16 << 20
-CORRUPTION_SHOWN_S = 3600
-Result = TypeVar("Result")
+LOSS_SHOWN_S = 3600
 
 
 class Storage:
-    """Owns the node's `outbox`. While the disk fails, that is one in memory with its own epoch, and `fault` says so."""
+    """Loads an outbox from the state folder, and keeps the file up to date with it.
 
-    def __init__(self, state_dir: Path, max_bytes: int = MAX_BYTES) -> None:
-        self.fault: str | None = None
-        self._path = state_dir / "outbox.sqlite"
-        self._max_bytes = max_bytes
-        self._folder = _lock_folder(state_dir)
+    One thread calls `poll`, and again after each call of `wake`. Only the constructor and `close` wait for the disk.
+    """
+
+    def __init__(self, outbox: Outbox, state_dir: Path, wake: Callable[[], None]) -> None:
+        self.outbox = outbox
+        self.fault: str | None = None  # why nothing can be written
+        self.is_loaded = False
+        self.synced_id = 0  # the entries up to this one survive a power cut
+        self._written_id = 0
+        self._started_id = 0  # the last entry that has been given to the writer
+        self._changed: set[Entry] = set()
+        self._written_state: State | None = None
+        self._written_s = time.monotonic()
+        self._was_slow = False
         self._failed_s = -math.inf
-        self._corrupt_s = -math.inf
-        # The counts of the outbox on a disk that has failed.
-        self._backlog_on_disk = 0
-        self._discarded_on_disk = 0
-        self._has_ended_abandoned = False
-        self.outbox = Outbox(None, max_bytes)
-        self._move_to_disk()
-        if self.fault and not self._path.exists():  # a corrupt file has been set aside
-            self._move_to_disk()
+        self._read_failed_s = -math.inf
+        self._cache: deque[Entry] = deque()
+        self._cache_bytes = 0
+        self._last_number = LastNumber(outbox.epoch)
+        self._file = OutboxFile(state_dir)
+        self._folder = lock_folder(state_dir)
+        outbox.on_change = self._note_change
+        with ExitStack() as on_failure:
+            on_failure.callback(os.close, self._folder)
+            with self._noting_failure():
+                self._restore(self._file.load())
+            on_failure.pop_all()
+        # A slow sync must not hold up a write, nor a slow write the reading for a replay.
+        self._writer, self._syncer, self._reader = (Worker(f"outbox {job}", wake) for job in ("write", "sync", "read"))
 
     @property
-    def backlog(self) -> int:
-        return self._backlog_on_disk + self.outbox.backlog
+    def sendable_id(self) -> int:
+        """The last entry that need not wait for the disk."""
+        is_slow = self._was_slow or self._writer.busy_s > WRITE_WAIT_S
+        return self.outbox.last_id if self.fault or is_slow else self._written_id
 
     @property
-    def discarded(self) -> int:
-        return self._discarded_on_disk + self.outbox.discarded
+    def can_read(self) -> bool:
+        return time.monotonic() - self._read_failed_s > RETRY_S
 
     def causes(self) -> list[str]:
-        """Return what is wrong with the disk or the outbox."""
+        """Return what is wrong with the disk or the outbox. Any thread may call it."""
+        now = time.monotonic()
         causes = [fault] if (fault := self.fault) else []
-        if time.monotonic() - self._corrupt_s < CORRUPTION_SHOWN_S:
-            causes.append("the outbox was corrupt, and has been set aside with any alerts in it")
+        if max(worker.busy_s for worker in (self._writer, self._syncer, self._reader)) > SLOW_S:
+            causes.append("a slow disk has yet to store the latest alerts")
+        if now - (self._file.repaired_s or -math.inf) < LOSS_SHOWN_S:
+            causes.append("the outbox was corrupt, and has been repaired; `discarded` counts what was lost")
+        if now - self.outbox.discarded_s < LOSS_SHOWN_S:
+            causes.append("the outbox was full, and has dropped undelivered messages; raise outbox_mb")
         with suppress(OSError):  # a disk that has gone shows as `fault`
             if (disk := os.fstatvfs(self._folder)).f_bavail * disk.f_frsize < LOW_DISK_BYTES:
                 causes.append("the disk is full, or nearly")
         return causes
 
-    def use(self, action: Callable[[Outbox], Result]) -> Result:
-        """Apply an action to the outbox. If that fails, switch to an outbox in memory, and apply it there."""
-        try:
-            return action(self.outbox)
-        except (sqlite3.DatabaseError, OSError) as error:
-            failed = self.outbox
-            failed.close()
-            self.outbox = Outbox(None, self._max_bytes)
-            self.outbox.open_alerts = failed.open_alerts
-            self._backlog_on_disk = failed.backlog
-            self._discarded_on_disk = failed.discarded
-            self._note_failure(error)
-            return action(self.outbox)
+    def poll(self) -> None:
+        """Take the results of the jobs that have ended, and start the next ones. Call it before each send."""
+        for worker in (self._writer, self._syncer, self._reader):
+            worker.poll()
+        self._last_number.update(self.outbox.sequence)
+        if not self._writer.is_busy and self._is_write_due():
+            self._start_write(is_closing=False)
+        if not (self._syncer.is_busy or self.fault) and self.synced_id < self._written_id:
+            self._syncer.start(self._file.sync, partial(self._on_synced, self._written_id))
 
-    def recover(self, *, now: bool = False) -> None:
-        """Try the disk again if it has failed: at once, or else every few seconds."""
-        if self.fault and (now or time.monotonic() - self._failed_s > RETRY_S):
-            self._move_to_disk()
+    def fetch(self, entries: Sequence[Entry]) -> bool:
+        """Start to read the payloads that are not in memory. Return whether they are worth waiting for."""
+        absent = [entry for entry in entries if entry.payload is None]
+        if absent and self.can_read and not self._reader.is_busy:
+            self._reader.start(partial(self._file.read_payloads, absent), self._on_read)
+        return bool(absent) and self.can_read
 
     def close(self) -> None:
-        self.outbox.close()
+        """Write all that is left, and wait for the disk."""
+        self._writer.poll(wait=True)
+        if not self.is_loaded:
+            self._start_write(is_closing=False)
+            self._writer.poll(wait=True)
+        if self.is_loaded:
+            self._start_write(is_closing=True)
+            self._writer.poll(wait=True)
+        if not self.fault:
+            with self._noting_failure():
+                self._file.sync()
+                self.synced_id = self._written_id
+        self._file.close()
+        self._last_number.close()
+        for worker in (self._writer, self._syncer, self._reader):
+            worker.close()
         os.close(self._folder)
 
-    def _move_to_disk(self) -> None:
-        try:
-            with ExitStack() as on_failure:
-                stored = on_failure.enter_context(closing(Outbox(self._path, self._max_bytes)))
-                if not self._has_ended_abandoned and (ended := stored.end_abandoned()):
-                    log.warning("ending %d alerts that the last run left open", ended)
-                self._has_ended_abandoned = True
-                stored.absorb(self.outbox)
-                on_failure.pop_all()
-        except (sqlite3.DatabaseError, OSError) as error:
-            self._note_failure(error)
+    def _state(self, *, is_closed: bool = False) -> State:
+        outbox = self.outbox
+        return State(outbox.epoch, outbox.sequence, outbox.discarded, is_closed, outbox.centre)
+
+    def _is_write_due(self) -> bool:
+        now = time.monotonic()
+        if self.fault:
+            return now - self._failed_s > RETRY_S
+        # A receipt comes every few seconds, and its time alone is not worth wearing the disk for.
+        has_centre_changed = bool(self.outbox.centre) != bool(self._written_state and self._written_state.centre)
+        has_entries = self.outbox.last_id > self._started_id or bool(self._changed)
+        return has_entries or has_centre_changed or now - self._written_s > SAVE_CLOCK_S
+
+    def _start_write(self, *, is_closing: bool) -> None:
+        if not self.is_loaded:
+            self._writer.start(self._file.load, self._on_loaded)
             return
+        outbox = self.outbox
+        added = list(filter(None, map(outbox.entries.get, range(self._started_id + 1, outbox.last_id + 1))))
+        advanced = [entry for entry in added if entry.sent_s or entry.confirmed_s]
+        changes = Changes(
+            self._state(is_closed=is_closing),
+            added,
+            updated=advanced + [entry for entry in self._changed if entry.id in outbox.entries],
+            removed=[entry for entry in self._changed if entry.id not in outbox.entries],
+            open_alerts={entry.track_id: outbox.open_alerts.get(entry.track_id) for entry in added if entry.epoch},
+        )
+        self._started_id = outbox.last_id
+        self._changed = set()
+        self._writer.start(partial(self._file.write, changes), partial(self._on_written, changes))
+
+    def _on_loaded(self, job: Future[Contents]) -> None:
+        with self._noting_failure():
+            self._restore(job.result())
+            self._note_success()
+
+    def _on_written(self, changes: Changes, job: Future[None]) -> None:
+        self._was_slow = self._writer.busy_s > WRITE_WAIT_S
+        with self._noting_failure():
+            job.result()
+            self._written_id = self._started_id
+            self._written_state = changes.state
+            self._written_s = time.monotonic()
+            self._keep_in_cache(changes.added)
+            self._note_success()
+            return
+        self._started_id = self._written_id
+        unwritten = self._changed.union(changes.updated, changes.removed)
+        self._changed = {entry for entry in unwritten if entry.id <= self._written_id}
+
+    def _on_synced(self, last_id: int, job: Future[None]) -> None:
+        with self._noting_failure():
+            job.result()
+            self.synced_id = last_id
+
+    def _on_read(self, job: Future[dict[Entry, bytes | None]]) -> None:
+        with self._noting_failure():
+            for entry, payload in job.result().items():
+                entry.payload = payload
+                if payload is None:
+                    self.outbox.remove(entry)
+                else:
+                    self._keep_in_cache([entry])
+            return
+        self._read_failed_s = time.monotonic()
+
+    def _restore(self, contents: Contents) -> None:
+        """Take in what earlier runs left, and end the alerts that they left open."""
+        outbox = self.outbox
+        state = contents.state
+        now = time.monotonic()
+        last_used = LastNumber(state.epoch).take()
+        knows_every_number = state.is_closed if last_used is None else last_used == state.sequence
+        if not outbox.sequence:
+            outbox.sequence = state.sequence
+            if knows_every_number:
+                outbox.epoch = state.epoch
+        self._last_number = LastNumber(outbox.epoch)
+        self._last_number.start(outbox.sequence)
+        outbox.discarded += state.discarded
+        outbox.set_centre(outbox.centre or state.centre)
+        outbox.restore(contents.entries, now)
+        for payload in contents.open_alerts:
+            with suppress(ValidationError):  # a damaged row must not keep the service from starting
+                outbox.add_alert(partial(end_event, AlertEvent.model_validate_json(payload)), None, now)
+        if contents.open_alerts:
+            log.warning("ending %d alerts that the last run left open", len(contents.open_alerts))
+        self._written_state = state
+        self.is_loaded = True
+
+    def _note_change(self, entry: Entry) -> None:
+        if entry.id <= self._started_id:  # a later one has yet to be written at all
+            self._changed.add(entry)
+
+    def _keep_in_cache(self, entries: Sequence[Entry]) -> None:
+        self._cache += entries
+        self._cache_bytes += sum(entry.size for entry in entries)
+        while self._cache_bytes > CACHE_BYTES and len(self._cache) > 1:
+            oldest = self._cache.popleft()
+            oldest.payload = None
+            self._cache_bytes -= oldest.size
+
+    def _note_success(self) -> None:
         if self.fault:
             log.info("the outbox is on the disk again")
-        self.outbox.close()
-        self.outbox = stored
         self.fault = None
-        self._backlog_on_disk = 0
-        self._discarded_on_disk = 0
 
-    def _note_failure(self, error: Exception) -> None:
-        fault = f"the outbox cannot be stored ({error}); alerts are held in memory"
-        # A missing table is an operational error too, but `database.connect` names it as corruption at the next try.
-        if not isinstance(error, OSError | sqlite3.OperationalError):
-            self._set_aside(error)
-        elif fault != self.fault:
-            log.error("%s", fault)
-        self.fault = fault
-        self._failed_s = time.monotonic()
-
-    def _set_aside(self, error: Exception) -> None:
-        prefix = f"corrupt-{time.time_ns()}-"
-        log.error("the outbox is corrupt (%s); it is kept as %s", error, prefix + self._path.name)
-        self._corrupt_s = time.monotonic()
-        self._backlog_on_disk = 0
-        with suppress(OSError):
-            for file in list(self._path.parent.glob(f"{self._path.name}*")):
-                file.rename(file.with_name(prefix + file.name))
-
-
-def _lock_folder(state_dir: Path) -> int:
-    """Lock the folder itself, and return its descriptor. Unlike a lock file, this works on a full or read-only disk."""
-    try:
-        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = os.open(state_dir, os.O_RDONLY)
-    except OSError as error:
-        raise InputError(f"cannot use the state folder {state_dir}: {error.strerror}") from None
-    with ExitStack() as on_failure:
-        on_failure.callback(os.close, folder)
-        if not os.access(state_dir, os.W_OK) and not os.fstatvfs(folder).f_flag & os.ST_RDONLY:
-            raise InputError(f"cannot use the state folder {state_dir}: this user may not write to it")
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise DroneEdgeError(
-                f"another drone-edge is using {state_dir}; give this one its own --state-dir"
-            ) from None
-        on_failure.pop_all()
-    return folder
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            fault = f"the outbox cannot be stored ({error}); alerts are held in memory"
+            if fault != self.fault:
+                log.error("%s", fault)
+            self.fault = fault
+            self._failed_s = time.monotonic()
+            self._file.note_failure(error)

@@ -20,7 +20,7 @@ from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.files import read_text, read_toml
 from drone_edge.fleet import installed
 
-_NODE_ONLY_KEYS = ("node", "broker_cert", "broker_key")
+_NODE_ONLY_KEYS = ("node", "broker_cert", "broker_key", "broker_client_id")
 
 
 def site_config(path: Path) -> str:

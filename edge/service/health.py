@@ -10,7 +10,6 @@ from pathlib import Path
 from drone_edge.clock import EARLIEST_UNIX_S
 from drone_edge.contract import MAX_TEXT, Health, Status, utc
 from drone_edge.delivery.publisher import Publisher
-from drone_edge.delivery.storage import Storage
 from drone_edge.service import systemd
 from drone_edge.service.camera_worker import CameraWorker
 
@@ -31,12 +30,10 @@ class HealthReporter:
         self,
         workers: Sequence[CameraWorker],
         publisher: Publisher,
-        storage: Storage,
         other_causes: Callable[[], list[str | None]],
     ) -> None:
         self._workers = workers
         self._publisher = publisher
-        self._storage = storage
         self._other_causes = other_causes
         self._last_summary = ""
         self._has_been_ready = False
@@ -52,13 +49,9 @@ class HealthReporter:
             causes=causes,
             time=utc(time.time()),
             cameras={worker.camera.name: worker.monitor.health() for worker in self._workers},
-            connected=publisher.is_connected,
-            alerts=dict(publisher.raised),
-            delivered=publisher.delivered,
-            backlog=self._storage.backlog,
-            discarded=self._storage.discarded + publisher.dropped_alerts,
-            missed_snapshots=publisher.dropped_snapshots + sum(w.reporter.snapshots.missed for w in self._workers),
+            missed_snapshots=publisher.refused_snapshots + sum(w.reporter.snapshots.missed for w in self._workers),
             temperatures_c=temperatures_c(),
+            **publisher.health_fields(),
         )
 
     def report(self, model: str) -> None:
@@ -86,7 +79,7 @@ class HealthReporter:
             for worker in self._workers
             for cause in worker.monitor.causes() + worker.reporter.causes()
         ]
-        causes += filter(None, [*self._publisher.causes(), *self._storage.causes(), *self._other_causes()])
+        causes += filter(None, [*self._publisher.causes(), *self._other_causes()])
         if time.time() < EARLIEST_UNIX_S:
             causes.append("the clock is not set")
         if not causes:
@@ -110,7 +103,7 @@ def _summary(status: Status, causes: Sequence[str], model: str) -> str:
 
 def _figures(health: Health) -> str:
     """Format the main figures as `key=value`, which log collectors can parse."""
-    figures = health.model_dump(include={"status", "delivered", "backlog", "discarded"})
+    figures = health.model_dump(include={"status", "delivered", "backlog", "unconfirmed", "discarded"})
     figures["temperature_c"] = max(health.temperatures_c.values(), default=None)
     for name, camera in health.cameras.items():
         figures |= {f"{name}.{key}": getattr(camera, key) for key in ("fps", "dropped", "latency_ms", "reconnects")}

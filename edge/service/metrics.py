@@ -88,6 +88,7 @@ class Metrics(Collector):
         }
         alerts = {(kind,): count for kind, count in health.alerts.items()}
         temperatures = {(zone,): degrees for zone, degrees in health.temperatures_c.items()}
+        confirmed = {(): health.confirmed_at.timestamp()} if health.confirmed_at else {}
         table: list[tuple[Any, str, str, str, dict[Any, Any]]] = [
             (gauge, "status", "1 for the node's present status", "status", statuses),
             (gauge, "camera_sight", "1 for the camera's present sight", "camera sight", sights),
@@ -98,8 +99,10 @@ class Metrics(Collector):
             (counter, "camera_reconnects", "Attempts to reopen the source", "camera", of_cameras("reconnects")),
             (counter, "alerts", "Alerts raised", "type", alerts),
             (counter, "alerts_delivered", "Alerts that the broker accepted", "", {(): health.delivered}),
+            (gauge, "alerts_unconfirmed", "Alerts that no centre has confirmed", "", {(): health.unconfirmed}),
+            (gauge, "last_receipt_timestamp_seconds", "When a centre last confirmed", "", confirmed),
             (counter, "snapshots_missed", "Snapshots not made, or refused", "", {(): health.missed_snapshots}),
-            (counter, "outbox_discarded", "Messages dropped at the outbox's cap", "", {(): health.discarded}),
+            (counter, "outbox_discarded", "Undelivered messages that were lost", "", {(): health.discarded}),
             (gauge, "outbox_backlog", "Messages waiting", "", {(): health.backlog}),
             (gauge, "broker_connected", "1 while connected", "", {(): health.connected}),
             (gauge, "temperature_celsius", "The board's thermal zones", "zone", temperatures),

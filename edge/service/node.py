@@ -12,11 +12,11 @@ from drone_edge.camera.gst import Gst
 from drone_edge.camera.identity import DeviceRegistry
 from drone_edge.camera.live import Camera
 from drone_edge.clock import BOOT_ID
+from drone_edge.config.node_name import keep_node_name
 from drone_edge.config.settings import Settings
 from drone_edge.contract import AlertEvent, Info
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.delivery.publisher import Publisher
-from drone_edge.delivery.storage import Storage
 from drone_edge.evidence.clip_folder import ClipFolder
 from drone_edge.evidence.clips import ClipRecorder
 from drone_edge.model.file import Model
@@ -73,23 +73,16 @@ class _Node:
         self._builds_in_background = builds_in_background
         self._settings = settings
         self._on_timing = on_timing
-        broker = settings.secured_broker()
+        settings.secured_broker()  # to report a bad address before the model is loaded
         self._models = ModelManager(settings, reload)
         sources = camera_sources(settings)
         addresses = [source.address for source in sources.values()]
         devices = DeviceRegistry(settings.state_dir / "devices.json", BOOT_ID, addresses)
-        self._storage = Storage(settings.state_dir, settings.outbox_mb << 20)
-        self._publisher = Publisher(
-            settings.topic,
-            broker,
-            self._storage,
-            on_alert,
-            self._time_alert,
-            require_subscriber=settings.require_subscriber,
-        )
+        keep_node_name(settings.node, settings.state_dir)
+        self._publisher = Publisher(settings, on_alert, self._time_alert)
         self._clip_folder = ClipFolder(settings.state_dir / "clips", settings.clips_mb * 1_000_000)
         self._workers = [self._make_worker(Camera(name, source, devices)) for name, source in sources.items()]
-        self._health = HealthReporter(self._workers, self._publisher, self._storage, self._other_causes)
+        self._health = HealthReporter(self._workers, self._publisher, self._other_causes)
         self._metrics = Metrics(settings.metrics, self._health.assess) if settings.metrics else None
         self._announced_model: Model | None = None
         self._zero_copy_fault: str | None = None
@@ -158,8 +151,6 @@ class _Node:
         self._publisher.retain("health", self._health.assess().model_dump_json())
         self._publisher.stop(within_s)
         thread.join(within_s + _DISCONNECT_S)
-        if not thread.is_alive():
-            self._storage.close()
 
     def _raise_failure(self) -> None:
         if self._threads.failures:

@@ -16,21 +16,24 @@ def camera_sources(settings: Settings) -> dict[str, Source]:
 
     Raise `InputError` only for a source that can never work. An absent camera may still be plugged in.
     """
-    sources = {}
-    for name, camera in settings.named_cameras.items():
-        if not camera.source:
-            raise InputError(f"[cameras.{name}] has no source; those in `camera` are named cam0, cam1 and so on")
-        source = Source.parse(camera.source, settings.password_of_camera(name))
-        if source.kind == "rtsp" and not source.login and (camera.password or camera.password_file):
-            raise InputError(f"the password of {name} needs a user in its source, as in rtsp://viewer@camera/stream")
-        try:
-            _check(source)
-        except InputError as error:
-            raise InputError(f"cannot open {source}: {source.redact(str(error))}") from None
-        sources[name] = source
-    if not sources:
+    if not settings.named_cameras:
         raise InputError("no camera is given; name one with --camera, such as --camera /dev/video0")
-    return sources
+    return {name: camera_source(settings, name) for name in settings.named_cameras}
+
+
+def camera_source(settings: Settings, name: str) -> Source:
+    """Return one of `camera_sources`."""
+    camera = settings.named_cameras[name]
+    if not camera.source:
+        raise InputError(f"[cameras.{name}] has no source; those in `camera` are named cam0, cam1 and so on")
+    source = Source.parse(camera.source, settings.password_of_camera(name))
+    if source.kind == "rtsp" and not source.login and (camera.password or camera.password_file):
+        raise InputError(f"the password of {name} needs a user in its source, as in rtsp://viewer@camera/stream")
+    try:
+        _check(source)
+    except InputError as error:
+        raise InputError(f"cannot open {source}: {source.redact(str(error))}") from None
+    return source
 
 
 def _check(source: Source) -> None:

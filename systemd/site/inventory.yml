@@ -1,4 +1,10 @@
 # The site's boxes. Paths are relative to this file.
+broker:
+  hosts:
+    # The playbook keeps this server's ACL up to date. Leave it out if you do that yourself.
+    site-server:
+      ansible_host: 10.0.0.2
+      ansible_user: admin
 nodes:
   vars:
     ansible_user: admin

@@ -1,4 +1,25 @@
 # Rolls a bundle out, with each node's certificate and pose: ansible-playbook -i inventory.yml playbook.yml
+- name: Let receipts through the site's broker
+  hosts: broker
+  become: true
+  gather_facts: false
+  vars:
+    shipped: "{{ lookup('file', playbook_dir + '/acl').splitlines() }}"
+  tasks:
+    # Lines are added and the file is not replaced, because it may block stolen boxes.
+    - name: Add the rules for `requests` to the ACL
+      ansible.builtin.lineinfile:
+        path: /etc/mosquitto/acl
+        line: "{{ item }}"
+        insertafter: ^user centre$
+      loop: "{{ shipped | select('match', '(pattern|topic) .*/requests$') | list }}"
+      notify: Reload the broker
+  handlers:
+    - name: Reload the broker
+      ansible.builtin.command:
+        cmd: systemctl reload mosquitto
+        removes: /run/systemd/system # only where systemd runs
+
 - name: Roll out drone-edge
   hosts: nodes
   become: true

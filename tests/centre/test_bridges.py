@@ -1,9 +1,10 @@
 import json
 import socket
+import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from xml.etree import ElementTree
 
 import jinja2
@@ -15,6 +16,7 @@ from drone_edge.centre.bridges.relay import run_bridges
 from drone_edge.core.errors import InputError
 from tests.support.centre import NODE, event, health, sight
 from tests.support.command import COMMAND, started
+from tests.support.fleet import certify
 from tests.support.media import wait_until
 
 WEST, EAST = (sight((x, 0, 0), (0, 260, 40)) for x in (-150, 150))
@@ -101,6 +103,28 @@ def test_tls_without_a_certificate_is_refused(broker):
         running.result(60)
 
 
+def test_a_bad_certificate_from_the_server_is_retried(broker, tmp_path, monkeypatch, caplog):
+    for name in ("good", "bad"):
+        certify(tmp_path / name, "broker", "127.0.0.1")
+    for variable, file in {"CERT": "broker.crt", "KEY": "broker.key", "CAFILE": "ca.crt"}.items():
+        monkeypatch.setenv(f"PYTAK_TLS_CLIENT_{variable}", str(tmp_path / "good" / file))
+    monkeypatch.setattr(tak, "RETRY_S", 0.1)
+    broker.start()
+    accepted = []
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        bridging(broker, f"tls://127.0.0.1:{server.getsockname()[1]}") as running,
+    ):
+        server.settimeout(30)
+        for name in ("good", "bad", "good"):
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tmp_path / name / "broker.crt", tmp_path / name / "broker.key")
+            with suppress(ssl.SSLError, ConnectionError), context.wrap_socket(server.accept()[0], server_side=True):
+                accepted.append(name)
+        assert (accepted, running.done()) == (["good", "good"], False)
+    assert "certificate verify failed" in caplog.text
+
+
 def test_home_assistant_discovers_a_node_and_follows_it(broker):
     broker.start()
     home = broker.listen("homeassistant/#")
@@ -130,3 +154,6 @@ def test_home_assistant_discovers_a_node_and_follows_it(broker):
             home.publish(*message)
             wait_until(lambda expected=expected: list(entities().values()) == expected)
     wait_until(lambda: entities() == {})
+    with bridging(broker, home_assistant=True):  # the first node was retired meanwhile
+        wait_until(lambda: sum(message.payload == b"online" for message in home.messages) == 2)
+        assert entities() == {}

@@ -1,25 +1,22 @@
 import json
-import re
 import signal
 import sys
 from contextlib import ExitStack
 from getpass import getuser
-from pathlib import Path
 
 import pytest
 
 from drone_edge.broker import Broker
-from drone_edge.centre import consumer as consumer_module
-from drone_edge.centre import deduplication
+from drone_edge.centre import read_check, sequences, subscriber
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Alert, Gap, Unreadable
 from drone_edge.core.errors import InputError
 from drone_edge.demo.mosquitto import free_port, mosquitto
-from tests.support.centre import NODE, event
+from tests.support.centre import NODE, event, health
 from tests.support.command import COMMAND, drone_edge, started
 from tests.support.media import wait_until
-
-MANUAL = Path(__file__).parents[2] / "docs/centre.md"
+from tests.support.mqtt import documented_bridge
+from tests.support.packets import PacketFilter, hang_up_on
 
 
 def subscribed(url, **options):
@@ -52,14 +49,14 @@ def test_resends_reordering_and_rubbish(broker, monkeypatch):
         for message in (event(1), (topic, b"\xff"), event(3), event(1), (topic, b" " * 500_000), event(2), event(7)):
             node.publish(*message)
         received = receive(6, consumer)
-        monkeypatch.setattr(deduplication, "GAP_DELAY_S", 0)
+        monkeypatch.setattr(sequences, "GAP_DELAY_S", 0)
         received += receive(1, consumer)
     assert list(map(type, received)) == [Alert, Unreadable, Alert, Unreadable, Alert, Alert, Gap]
     assert (numbers(received[i] for i in (0, 2, 4, 5)), received[-1]) == ([1, 3, 2, 7], Gap(NODE, "e", 4, 6))
 
 
 def test_huge_messages_do_not_use_up_the_window(broker, monkeypatch):
-    monkeypatch.setattr(consumer_module, "WINDOW", 3)
+    monkeypatch.setattr(subscriber, "WINDOW", 3)
     broker.start()
     node = broker.listen("none")
     with subscribed(broker.url) as consumer:
@@ -109,15 +106,13 @@ def test_a_group_shares_the_alerts_and_sees_no_gap(broker):
             node.publish(*event(sequence))
         shares = [numbers(receive(10, consumer)) for consumer in (first, second)]
         assert sorted(shares[0] + shares[1]) == list(range(20))
-        assert first.deduplicator.new_gaps(sys.maxsize) == []
+        assert first._session.sequences.new_gaps(sys.maxsize) == []
 
 
 def test_the_manuals_bridge_holds_alerts_while_the_central_broker_is_down(broker, tmp_path):
     central_port, folder = free_port(), tmp_path / "central"
     folder.mkdir()
     url, keeping = f"mqtt://127.0.0.1:{central_port}", f"persistence true\npersistence_location {folder}/"
-    bridge = re.search(r"^connection .*?(?=```)", MANUAL.read_text(), re.M | re.S)[0]
-    bridge = re.sub(r"(?m)^bridge_(ca|cert|key)file.*", "", bridge.replace("central.example:8883", url[7:]))
     with ExitStack() as stack:
 
         def start_central():
@@ -125,7 +120,7 @@ def test_the_manuals_bridge_holds_alerts_while_the_central_broker_is_down(broker
 
         central = start_central()
         consumer = stack.enter_context(subscribed(url, session=tmp_path / "session"))
-        broker.start(f"{bridge}\nrestart_timeout 1")
+        broker.start(documented_bridge(central_port))
         node = broker.listen("none")
         node.publish(*event(1))
         assert numbers(receive(1, consumer)) == [1]
@@ -165,3 +160,67 @@ def test_watch_prints_each_alert_once_without_the_extra(broker, tmp_path, monkey
 def test_watch_names_a_broker_that_is_not_there(broker):
     result = drone_edge("watch", "--broker", broker.url)
     assert (result.returncode, "Connection refused" in result.stderr) == (1, True)
+
+
+def start_with_acl(broker, tmp_path, rules):
+    (tmp_path / "acl").write_text(f"topic readwrite #\nuser centre\n{rules}\n")
+    return broker.start(f"acl_file {tmp_path}/acl"), broker.url.replace("//", "//centre@")
+
+
+def test_watch_says_that_it_cannot_read_and_does_not_end_well(broker, tmp_path):
+    _, url = start_with_acl(broker, tmp_path, "topic write #")
+    with started(COMMAND, "watch", "--broker", url) as watch:
+        assert "it cannot read" in watch.stderr.readline()
+        watch.terminate()
+        assert (watch.wait(30), "watching" in watch.stderr.read()) == (1, False)
+
+
+def test_an_acl_that_begins_to_hide_messages_is_noticed_and_so_is_its_end(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(read_check, "IDLE_S", 0.2)
+    monkeypatch.setattr(read_check, "PROBE_WAIT_S", 0.5)
+    process, url = start_with_acl(broker, tmp_path, "topic readwrite #")
+    with subscribed(url) as consumer:
+        for rule, fault in [("topic write #", "it cannot read"), ("topic readwrite #", "None")]:
+            (tmp_path / "acl").write_text(f"user centre\n{rule}\n")
+            process.send_signal(signal.SIGHUP)
+            wait_until(lambda fault=fault: receive(0, consumer) == [] and fault in str(consumer.fault))
+
+
+def test_an_acl_that_hides_only_alerts_is_noticed(broker, tmp_path):
+    _, url = start_with_acl(broker, tmp_path, "topic readwrite #\ntopic deny drone-edge/+/+/alerts")
+    node = broker.listen("none")
+    with subscribed(url) as consumer:
+        for message in (health(delivered=0), event(1), health(delivered=1)):
+            node.publish(*message)
+        receive(2, consumer)
+        assert "it cannot read alerts" in consumer.fault
+
+
+def test_a_consumer_that_may_only_read_has_its_proof_from_a_node(broker, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(read_check, "PROBE_WAIT_S", 0.3)
+    _, url = start_with_acl(broker, tmp_path, "topic read #")
+    with subscribed(url, session=tmp_path / "session") as consumer:
+        assert "cannot read" in consumer.fault
+        broker.listen("none").publish(*health())
+        receive(1, consumer)
+        wait_until(lambda: receive(0, consumer) == [] and "cannot confirm alerts" in caplog.text)
+        assert not consumer.fault
+
+
+def test_a_broker_that_hangs_up_on_the_probe_is_only_listened_to(broker, monkeypatch):
+    monkeypatch.setattr(subscriber, "MAX_HANG_UPS", 1)
+    broker.start()
+    with PacketFilter(broker.port, hang_up_on(b"/requests")) as proxy, Consumer(Broker.parse(proxy.url)) as consumer:
+        wait_until(lambda: proxy.connections == 2 and consumer.fault == "it has yet to read anything")
+        broker.listen("none").publish(*event(1))
+        assert (numbers(receive(1, consumer)), proxy.connections) == ([1], 2)
+
+
+@pytest.mark.parametrize(
+    "payload", [b"{", b'{"lost": [{"epoch": "e", "first": 1e99, "last": 1}]}', b'{"alerts": [""]}x']
+)
+def test_a_bad_reply_is_unreadable(broker, tmp_path, payload):
+    broker.start()
+    with subscribed(broker.url, session=tmp_path / "session") as consumer:
+        broker.listen("none").publish(f"drone-edge/{NODE}/replies/{consumer._session.client_id}", payload)
+        assert isinstance(receive(1, consumer)[0], Unreadable)

@@ -126,10 +126,20 @@ def test_pages_miss_nothing_among_equal_times(history):
 def test_retention_takes_a_track_with_its_alerts_and_snapshot(history, tmp_path):
     history.store([at(0, 1), Snapshot(NODE, "t-1", b"old"), at(0, 2)], NOW)
     history.store([at(100, 3, "update", track_id="t-2")], NOW + 100)
+    history.set_verdict([1, 2], "acknowledged", "night", NOW)
     history.prune(NOW + 50)
     with closing(sqlite3.connect(tmp_path / "history.sqlite")) as db:
         left = [db.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in ("tracks", "alerts", "snapshots")]
     assert left == [1, 2, 0]
+
+
+def test_a_track_that_awaits_a_verdict_survives_a_step_of_the_clock(history):
+    (track,) = history.store([at(0, 1), Snapshot(NODE, "t-1", b"jpeg")], NOW)
+    later_s = NOW + 400 * 86400
+    history.prune(later_s - 90 * 86400)
+    history.set_verdict([track], "acknowledged", "night", later_s)
+    history.prune(later_s - 90 * 86400)
+    assert (len(history.tracks([track])), history.snapshot(track)) == (1, b"jpeg")
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def test_the_page_tells_states_apart_and_shows_text_as_text(page, broker, tmp_pa
         expect(page.locator("#found .fix")).to_contain_text(["51.472"])
         expect(page.locator("#found .card")).to_have_count(1)
         process.kill()
-        expect(page.locator("#fault")).to_contain_text("has no broker")
+        expect(page.locator("#fault")).to_contain_text("cannot receive alerts")
 
 
 def test_logging_in_and_out(page, broker, tmp_path):

@@ -2,12 +2,13 @@
 
 import shutil
 import subprocess
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from drone_edge.delivery import storage
 from tests.support.alerts import BUILDER, add, alert
+from tests.support.delivery import contents, opened, receipt
 from tests.support.media import wait_until
 
 
@@ -38,36 +39,58 @@ def test_a_power_cut_loses_no_alert_that_was_reported_as_stored(mount, running, 
             publisher.send_alert(alert("new", f"t-{number}"), BUILDER)
         wait_until(lambda: len(stored) == 50)
         shutil.copyfile(tmp_path / "disk", tmp_path / "cut")  # what the device holds, without the page cache above it
-    with closing(storage.Storage(mount(tmp_path / "cut") / "state")) as after:
-        payloads = b"".join(message.payload for message in after.outbox.waiting(1000, 0))
-        assert after.backlog == 100  # each has been ended, too
-    assert all(event.id.encode() in payloads for event in stored)
+    with opened(mount(tmp_path / "cut") / "state") as after:
+        events = contents(after)
+    assert [event["id"] for event in events[:50]] == [event.id for event in stored]
+    assert [event["type"][-3:] for event in events[50:]] == ["end"] * 50
+    assert events[-1]["data"]["epoch"] != stored[0].data.epoch, "a number that was sent and not synced may be lost"
 
 
 def test_on_a_full_disk_live_alerts_go_out_and_storage_recovers(mount, broker, running, tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "RETRY_S", 0.2)
     disk = mount(tmp_path / "disk")
-    with running(state_dir=disk / "state") as (publisher, _):
+    with running(state_dir=disk / "state", on_stored=(stored := []).append) as (publisher, outbox):
         publisher.send_alert(alert("end", "before"), BUILDER)
-        wait_until(lambda: publisher.raised["end"])
+        wait_until(lambda: stored)
         with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
             while True:
                 filler.write(bytes(1024))
         broker.start()
-        listener, kept = broker.listen(), publisher._storage
+        listener = broker.listen()
         for number in range(100):
             publisher.send_alert(alert("end", f"t-{number}"), BUILDER)
         wait_until(lambda: {f"t-{n}" for n in range(100)} <= {e["data"]["track_id"] for e in listener.json("alerts")})
-        assert "the disk is full, or nearly" in kept.causes()
+        assert "the disk is full, or nearly" in publisher.causes()
         (disk / "filler").unlink()
         wait_until(lambda: len({event["id"] for event in listener.json("alerts")}) == 101)
-        wait_until(lambda: not kept.causes() and not kept.backlog)
+        wait_until(lambda: not publisher.causes() and not outbox.backlog)
 
 
 def test_a_disk_that_has_turned_read_only_does_not_keep_the_service_from_starting(mount, tmp_path):
     disk = mount(tmp_path / "disk")
-    storage.Storage(disk / "state").close()
+    with opened(disk / "state"):
+        pass
     subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
-    with closing(storage.Storage(disk / "state")) as kept:
-        assert kept.use(add)[1].data.sequence == 1
+    with opened(disk / "state") as kept:
+        assert add(kept.outbox).id <= kept.sendable_id
         assert "held in memory" in kept.causes()[0]
+
+
+def test_a_frozen_disk_delays_neither_a_live_alert_nor_a_replay(mount, broker, running, tmp_path):
+    disk = mount(tmp_path / "disk")
+    broker.start()
+    listener = broker.listen()
+    with running(state_dir=disk / "state", on_stored=(stored := []).append) as (publisher, _):
+        wait_until(lambda: listener.payloads("requests"))
+        subprocess.run(["fsfreeze", "--freeze", disk], check=True)
+        try:
+            for number in range(20):
+                publisher.send_alert(alert("end", f"t-{number}"), BUILDER)
+            wait_until(lambda: len(listener.payloads("alerts")) == 20)
+            numbers = {"epoch": listener.json("alerts")[0]["data"]["epoch"], "first": 1, "last": 20}
+            listener.publish(f"{BUILDER.topic}/requests", receipt(request={"missing": [numbers]}))
+            assert len(wait_until(lambda: listener.json("replies"))[0]["alerts"]) == 20
+            assert not stored
+        finally:
+            subprocess.run(["fsfreeze", "--unfreeze", disk], check=True)
+        wait_until(lambda: len(stored) == 20)

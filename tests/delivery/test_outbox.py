@@ -1,154 +1,137 @@
 import json
-import sqlite3
-from contextlib import closing
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drone_edge.core.errors import DroneEdgeError, InputError
-from drone_edge.delivery.outbox import Outbox
-from drone_edge.delivery.storage import Storage
-from tests.support.alerts import add
+from drone_edge.contract import HeldRange, ReplayRequest, SequenceRange
+from drone_edge.delivery.outbox import KEEP_S, LIVE_S, Centre, Outbox
+from drone_edge.delivery.replay import ReplyDraft
+from tests.support.alerts import BUILDER, add
 
-# As the first release wrote it. Later releases must keep opening this very database.
-FORMAT_1 = """
-CREATE TABLE messages (id INTEGER PRIMARY KEY AUTOINCREMENT,
-    worth INTEGER NOT NULL, track_id TEXT NOT NULL, boot TEXT, captured_s REAL, payload BLOB NOT NULL);
-CREATE INDEX by_worth ON messages (worth, id);
-CREATE INDEX by_track ON messages (track_id);
-CREATE TABLE open_alerts (track_id TEXT PRIMARY KEY, payload BLOB NOT NULL);
-CREATE TABLE state (epoch TEXT NOT NULL, sequence INTEGER NOT NULL, discarded INTEGER NOT NULL);
-INSERT INTO state VALUES ('e1', 41, 2);
-INSERT INTO messages VALUES (7, 2, 't', 'an earlier boot', 12.5, x'7b7d');
-PRAGMA user_version = 1;
-"""
+ALERT_BYTES = add(Outbox()).size
+CENTRE = Centre("console", 0)
 
 
-def contents(outbox, live_from=0):
-    return [json.loads(message.payload) for message in outbox.waiting(100, live_from, ())]
+def numbers(outbox, first, last):
+    return SequenceRange(epoch=outbox.epoch, first=first, last=last)
 
 
-def test_format_1_opens_and_its_numbering_goes_on(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "o")) as database:
-        database.executescript(FORMAT_1)
-    outbox = Outbox(tmp_path / "o")
-    assert (outbox.backlog, outbox.discarded, contents(outbox)) == (1, 2, [{}])
-    assert outbox.waiting(1, 0)[0].captured_s is None
-    assert add(outbox)[1].id == "e1-42-t-1"
+def held(outbox):
+    return [entry.sequence for entry in outbox.entries.values()]
 
 
-def test_a_newer_format_is_left_alone(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "outbox.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="format 2"):
-        Storage(tmp_path)
-
-
-def test_the_sequence_survives_an_empty_outbox_and_a_restart(tmp_path):
-    with closing(Outbox(tmp_path / "o")) as outbox:
-        message_id, first = add(outbox)
-        outbox.remove([message_id])
-    second, other = add(Outbox(tmp_path / "o"))[1], add(Outbox(tmp_path / "other"))[1]
-    assert (second.data.epoch, second.data.sequence) == (first.data.epoch, 2)
-    assert other.data.epoch != first.data.epoch
-
-
-def test_live_tracks_go_first_each_in_order_and_snapshots_last():
-    outbox = Outbox(None)
-    outbox.add_snapshot("s", b"{}")
-    ids = [add(outbox, track_id=track)[0] for track in "abcb"]
-    assert [event["data"]["sequence"] for event in contents(outbox, live_from=ids[2])] == [2, 3, 4, 1]
-    outbox.remove(ids)
-    assert contents(outbox) == [{}]
+def test_live_tracks_go_first_and_each_in_its_order():
+    outbox = Outbox()
+    for track, now_s in zip("abcb", (0, 0, LIVE_S, LIVE_S), strict=True):
+        add(outbox, track_id=track, now_s=now_s)
+    outbox.expire(LIVE_S + 1)
+    assert [entry.sequence for entry in outbox.unsent_alerts()] == [3, 2, 4, 1]
 
 
 def test_at_the_cap_snapshots_go_first_then_updates_and_each_is_counted():
-    outbox = Outbox(None, max_bytes=round(4.5 * len(add(Outbox(None))[1].model_dump_json())))
+    outbox = Outbox(round(4.5 * ALERT_BYTES))
     add(outbox, "new")
-    outbox.add_snapshot("s", bytes(900))
+    outbox.add_snapshot("s", bytes(900), 0)
     for kind in ("update", "update", "update", "end", "new"):
         add(outbox, kind)
-    assert [event["data"]["sequence"] for event in contents(outbox)] == [1, 4, 5, 6]
-    assert (outbox.backlog, outbox.discarded) == (4, 3)
+    assert (held(outbox), outbox.backlog, outbox.discarded) == ([1, 4, 5, 6], 4, 3)
 
 
-def test_a_corrupt_outbox_is_set_aside(tmp_path):
-    (tmp_path / "outbox.sqlite").write_bytes(b"rubbish" * 999)
-    storage = Storage(tmp_path)
-    assert (storage.use(add)[1].data.sequence, storage.fault) == (1, None)
-    assert next(tmp_path.glob("corrupt-*-outbox.sqlite")).read_bytes() == b"rubbish" * 999
-    assert "was corrupt" in storage.causes()[0]
+def test_what_is_delivered_makes_room_first_and_is_no_loss():
+    outbox = Outbox(round(3.5 * ALERT_BYTES))
+    outbox.set_centre(CENTRE)
+    for kind in ("update", "new", "end"):
+        outbox.mark_sent(add(outbox, kind), 0)
+    outbox.confirm(numbers(outbox, 2, 2), 0)
+    add(outbox)
+    assert (held(outbox), outbox.discarded) == ([1, 3, 4], 0)
+    add(outbox)
+    assert (held(outbox), outbox.discarded) == ([3, 4, 5], 1)
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        "DROP TABLE messages",
-        "ALTER TABLE messages DROP boot",
-        "PRAGMA user_version = 0",
-        "DELETE FROM state",
-        "UPDATE open_alerts SET payload = 7",
-    ],
-)
-def test_no_damage_keeps_the_service_from_starting(tmp_path, damage):
-    with closing(Storage(tmp_path)) as storage:
-        storage.use(add)
-    with closing(sqlite3.connect(tmp_path / "outbox.sqlite")) as database, database:
-        database.execute(damage)
-    with closing(Storage(tmp_path)) as storage:
-        assert (storage.use(add)[1].data.track_id, storage.fault) == ("t-1", None)
+def test_only_what_is_delivered_expires():
+    outbox = Outbox()
+    outbox.set_centre(CENTRE)
+    for track in "ab":
+        outbox.mark_sent(add(outbox, track_id=track), 0)
+        outbox.add_snapshot(track, b"jpeg", 0)
+        outbox.mark_sent(outbox.snapshot(track), 0)
+    add(outbox, track_id="c")
+    outbox.confirm(numbers(outbox, 1, 1), 0)
+    outbox.expire(KEEP_S - 1)
+    assert len(outbox.entries) == 5
+    outbox.expire(KEEP_S + 1)
+    assert [entry.track_id for entry in outbox.entries.values()] == ["b", "b", "c"]
+    assert outbox.held_ranges() == [HeldRange(epoch=outbox.epoch, first=2, last=3, unconfirmed=2)]
+    outbox.set_centre(None)
+    outbox.expire(KEEP_S + 1)
+    assert (held(outbox), outbox.discarded) == ([3], 0)
 
 
-def test_a_damaged_header_is_told_from_a_failing_disk(tmp_path):
-    Storage(tmp_path).close()
-    with (tmp_path / "outbox.sqlite").open("r+b") as file:
-        file.seek(47)
-        file.write(b"\x09")  # a schema format that no SQLite has
-    with closing(Storage(tmp_path)) as storage:
-        assert (storage.fault, len(list(tmp_path.glob("corrupt-*-outbox.sqlite")))) == (None, 1)
+def test_a_restored_copy_of_the_state_takes_a_new_epoch_once_a_centre_knows_more():
+    outbox = Outbox()
+    first = add(outbox)
+    outbox.confirm(numbers(outbox, 1, 5), 0)
+    assert add(outbox).epoch != first.epoch
 
 
 @given(
-    st.lists(st.tuples(st.sampled_from(["new", "update", "end", "disk fails", "disk mends"]), st.sampled_from("abc")))
+    st.lists(st.tuples(st.sampled_from(["new", "update", "snapshot", "send", "confirm", "centre"]), st.integers(1, 9)))
 )
-def test_a_restart_ends_just_the_alerts_that_were_left_open(steps):
-    still_open = set()
-    with TemporaryDirectory() as folder:
-        with closing(Storage(Path(folder))) as storage:
-            for step, track in steps:
-                if step == "disk mends":
-                    storage.recover(now=True)
-                elif step == "disk fails" and not storage.fault:
-                    storage.outbox._db.execute("PRAGMA query_only = 1")
-                elif step != "disk fails":
-                    storage.use(partial(add, kind=step, track_id=track))
-                    (still_open.discard if step == "end" else still_open.add)(track)
-            storage.recover(now=True)
-            before = storage.backlog
-        for _ in range(2):  # the second restart finds nothing more
-            with closing(Storage(Path(folder))) as storage:
-                events = contents(storage.outbox)
-    assert len({event["id"] for event in events}) == len(events)
-    ends = [(event["type"], event["data"]["track_id"]) for event in events[before:]]
-    assert sorted(ends) == [("drone-edge.alert.end", track) for track in sorted(still_open)]
+def test_the_counts_and_the_cap_hold_after_any_steps(steps):
+    outbox = Outbox(5 * ALERT_BYTES)
+    for step, number in steps:
+        if step == "snapshot":
+            outbox.add_snapshot(f"t-{number % 3}", bytes(200 * number), 0)
+        elif step == "send":
+            for entry in list(outbox.entries.values())[::number]:
+                outbox.mark_sent(entry, 1)
+        elif step == "confirm":
+            outbox.confirm(numbers(outbox, number, min(number + 2, outbox.sequence)), 1)
+        elif step == "centre":
+            outbox.set_centre(CENTRE if number % 2 else None)
+        else:
+            add(outbox, step, f"t-{number % 3}")
+        entries = outbox.entries.values()
+        assert sum(entry.size for entry in entries) <= 5 * ALERT_BYTES
+        assert {*outbox.unsent_alerts(), *outbox.unsent_snapshots()} == {e for e in entries if e.sent_s is None}
+        assert outbox.unconfirmed == sum(not (entry.is_snapshot or entry.confirmed_s) for entry in entries)
 
 
-def test_a_full_disk_moves_alerts_to_memory_until_it_recovers(tmp_path, monkeypatch):
-    storage = Storage(tmp_path)
-    storage.outbox._db.execute("PRAGMA max_page_count = 1")
-    for _ in range(30):
-        storage.use(add)
-    assert "disk is full" in storage.fault
-    assert storage.outbox.backlog < storage.backlog <= 31
-    monkeypatch.setattr("drone_edge.delivery.storage.RETRY_S", 0)
-    storage.recover()
-    assert (storage.fault, len({event["id"] for event in contents(storage.outbox)})) == (None, 30)
+def reply_to(outbox, max_bytes=10**6, is_complete=True, **request):
+    draft = ReplyDraft(outbox, ReplayRequest(**request), 100, max_bytes=max_bytes, is_complete=is_complete)
+    return draft.finish(BUILDER.topic)
 
 
-def test_two_services_cannot_share_a_state_folder(tmp_path):
-    with closing(Storage(tmp_path)), pytest.raises(DroneEdgeError, match="another drone-edge is using"):
-        Storage(tmp_path)
+@given(st.lists(st.sampled_from(["kept", "lost", "old"]), min_size=1, max_size=40), st.integers(1500, 9000))
+def test_replies_account_for_every_number_once_and_fit_the_broker(fates, max_bytes):
+    outbox = Outbox()
+    for fate, entry in [(fate, add(outbox)) for fate in fates]:
+        if fate == "lost":
+            outbox.remove(entry)
+        outbox.confirm(numbers(outbox, entry.sequence, entry.sequence), 10 if fate == "old" else 90)
+    told = {}
+    while len(told) < len(fates):
+        reply = reply_to(outbox, max_bytes, earlier=[numbers(outbox, len(told) + 1, len(fates))], session_age_s=50)
+        news = [(json.loads(text)["data"]["sequence"], "kept") for text in reply.alerts]
+        for fate, ranges in {"lost": reply.lost, "old": reply.skipped}.items():
+            news += [(number, fate) for each in ranges for number in range(each.first, each.last + 1)]
+        assert sorted(dict(news)) == list(range(len(told) + 1, len(told) + 1 + len(news))) != []
+        assert len(reply.model_dump_json()) <= max_bytes
+        told |= dict(news)
+    assert [told[number] for number in sorted(told)] == fates
+
+
+def test_a_reply_tells_a_snapshot_that_may_come_from_one_that_will_not():
+    outbox = Outbox()
+    add(outbox, "new", "open")
+    outbox.add_snapshot("made", b"\xff\xd8", 0)
+    reply = reply_to(outbox, snapshots=["open", "made", "gone"])
+    assert (reply.snapshots, reply.later_snapshots) == ({"made": b"\xff\xd8", "gone": None}, ["open"])
+
+
+def test_nothing_is_called_lost_that_another_box_or_an_unread_disk_may_hold():
+    other = SequenceRange(epoch="other", first=1, last=2**53)
+    assert reply_to(Outbox(), missing=[other]).lost == [other]
+    reply = reply_to(Outbox(), is_complete=False, missing=[other], snapshots=["t"])
+    assert (reply.lost, reply.snapshots) == ([], {})

@@ -1,16 +1,13 @@
 import signal
-import threading
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from drone_edge.core.frame import Timestamp
-from drone_edge.delivery import inbox, session
-from drone_edge.delivery import publisher as publisher_module
-from drone_edge.delivery.outbox import Outbox
-from tests.support.alerts import BUILDER, add, alert
+from drone_edge.delivery import session, subscription
+from tests.support.alerts import BUILDER, alert
 from tests.support.media import wait_until
+from tests.support.packets import PacketFilter, answer_with, hang_up_on
 from tests.support.relay import Relay
 
 
@@ -30,7 +27,8 @@ def test_a_backlog_survives_a_restart_and_arrives_once_and_in_order(broker, runn
     wait_until(lambda: listener.payloads("availability") == [b"online", b"stopped"])
     assert sequences(listener) == list(range(1, 1002))
     assert listener.json("alerts")[-1]["type"] == "drone-edge.alert.end"  # of the track that was left open
-    assert {(message.qos, message.retain) for message in listener.messages} == {(1, False)}
+    alerts = [message for message in listener.messages if message.topic.endswith("/alerts")]
+    assert {(m.qos, m.retain, m.properties.ContentType) for m in alerts} == {(1, False, "application/cloudevents+json")}
 
 
 def test_an_alert_waits_for_a_subscriber_and_its_snapshot_for_the_alert(broker, running):
@@ -41,16 +39,16 @@ def test_an_alert_waits_for_a_subscriber_and_its_snapshot_for_the_alert(broker, 
         wait_until(lambda: "nobody subscribes" in str(publisher.causes()))
         listener = broker.listen()
         wait_until(lambda: listener.payloads("snapshots") and not outbox.backlog)
-        assert [message.topic.split("/", 3)[3] for message in listener.messages[1:]] == ["alerts", "snapshots/t-1"]
+        topics = [message.topic.split("/", 3)[3] for message in listener.messages if not message.retain]
+        assert [topic for topic in topics if topic != "requests"] == ["alerts", "snapshots/t-1"]
         assert not publisher.causes()
 
 
 def test_a_broker_that_consumes_by_rule_needs_no_subscriber(broker, running):
     broker.start()
-    with running() as (publisher, _):
-        publisher.send_alert(alert(), BUILDER)
     with running(require_subscriber=False) as (publisher, outbox):
-        wait_until(lambda: not outbox.backlog)
+        publisher.send_alert(alert(), BUILDER)
+        wait_until(lambda: outbox.sequence and not outbox.backlog)
         assert not publisher.causes()
 
 
@@ -114,7 +112,7 @@ def test_a_live_alert_overtakes_a_backlog_which_is_marked_late_and_takes_the_nod
         wait_until(lambda: outbox.backlog == 201)
         listener = broker.listen()
         wait_until(lambda: len(sequences(listener)) == 201)
-    assert sequences(listener).index(201) <= publisher_module.WINDOW
+    assert sequences(listener).index(201) <= session.WINDOW
     assert {event["source"] for event in listener.json("alerts")} == {BUILDER.topic}
     for data in (event["data"] for event in listener.json("alerts")):
         assert (not data["late"] and data["delay_s"] is None) if data["sequence"] == 201 else data["late"]
@@ -144,7 +142,7 @@ def test_a_new_client_takes_over_from_one_whose_thread_has_died(broker, running,
     broker.start()
     listener = broker.listen()
     with running() as (publisher, outbox):
-        wait_until(lambda: publisher.is_connected)
+        wait_until(lambda: publisher.health_fields()["connected"])
         client = publisher._session._connection._client
         client.on_publish = lambda *_: 1 / 0
         publisher.retain("health", "{}")
@@ -153,57 +151,80 @@ def test_a_new_client_takes_over_from_one_whose_thread_has_died(broker, running,
         wait_until(lambda: sequences(listener) and not outbox.backlog)
 
 
-def test_clones_of_one_image_do_not_oust_each_other(broker, running, tmp_path):
+def test_connections_that_drop_do_not_make_an_alert_too_large(broker, running):
     broker.start()
     listener = broker.listen()
-    with running() as (first, _), running(state_dir=tmp_path / "clone") as (second, _):
-        wait_until(lambda: first.is_connected and second.is_connected)
-        for publisher in (first, second):
-            publisher.send_alert(alert(), BUILDER)
-        wait_until(lambda: len({event["id"] for event in listener.json("alerts")}) == 2)
-        assert listener.payloads("availability") == [b"online"] * 2
-
-
-def test_a_slow_disk_holds_up_neither_the_caller_nor_health(broker, running, monkeypatch):
-    broker.start()
-    listener, disk, stored = broker.listen(), threading.Event(), []
-    monkeypatch.setattr(publisher_module, "STUCK_S", 0.3)
-    with running(on_stored=stored.append) as (publisher, _):
-        wait_until(lambda: publisher.is_connected)
-        monkeypatch.setattr(Outbox, "sync", lambda _: disk.wait(60))
-        publisher.send_alert(alert(), BUILDER)
-        wait_until(lambda: sequences(listener) and "slow disk" in str(publisher.causes()))
-        publisher.send_alert(alert(), BUILDER)
-        publisher.retain("health", "{}")
-        wait_until(lambda: listener.payloads("health"))
-        assert not stored
-        disk.set()
-        wait_until(lambda: sequences(listener) == [1, 2] and len(stored) == 2)
-
-
-def test_while_the_disk_hangs_memory_is_bounded_and_updates_are_dropped_first(broker, running, monkeypatch):
-    for name, limit in {"MAX_FOR_OTHER": 5, "MAX_FOR_UPDATE": 10, "MAX_FOR_NEW_OR_END": 20}.items():
-        monkeypatch.setattr(inbox, name, limit)
-    hung, disk, stored = threading.Event(), threading.Event(), []
-    with running(on_stored=stored.append) as (publisher, _):
-        monkeypatch.setattr(Outbox, "sync", lambda _: hung.set() or disk.wait(60))
-        publisher.send_alert(alert(), BUILDER)
-        assert hung.wait(60)
-        for kind in ["update"] * 30 + ["end"] * 5:
+    with PacketFilter(broker.port, hang_up_on(b"/alerts", times=3)) as proxy, running(proxy.url) as (publisher, _):
+        for kind in ("new", "end"):
             publisher.send_alert(alert(kind), BUILDER)
-        publisher.send_snapshot("t-1", b"jpeg")
-        disk.set()
-    assert (publisher.raised["end"], publisher.dropped_snapshots) == (5, 1)
-    assert publisher.dropped_alerts == 36 - len(stored) >= 20
+        wait_until(lambda: len(sequences(listener)) == 2, 20)
+        assert (sequences(listener), publisher.causes()) == ([1, 2], [])
 
 
-def test_a_damaged_row_is_sent_as_it_is_and_blocks_nothing(broker, running, tmp_path):
-    with closing(Outbox(tmp_path / "outbox.sqlite")) as outbox, outbox._db:
-        add(outbox, "end")
-        add(outbox, "end")
-        outbox._db.execute("UPDATE messages SET payload = 7 WHERE id = 1")
+def test_a_snapshot_that_always_ends_the_connection_is_given_up(broker, running):
     broker.start()
     listener = broker.listen()
-    with running():
-        wait_until(lambda: len(listener.payloads("alerts")) == 2)
-    assert [event if event == 7 else event["data"]["sequence"] for event in listener.json("alerts")] == [7, 2]
+    with PacketFilter(broker.port, hang_up_on(b"/snapshots/big")) as proxy, running(proxy.url) as (publisher, _):
+        for track_id in ("big", "small"):
+            publisher.send_snapshot(track_id, b"jpeg")
+        wait_until(lambda: listener.payloads("snapshots"))
+        assert publisher.refused_snapshots == 1
+
+
+def test_a_broker_that_always_says_no_subscribers_gets_each_alert_with_few_repeats(broker, running):
+    broker.start()
+    listener = broker.listen()
+    with PacketFilter(broker.port, to_client=answer_with(0x10)) as proxy, running(proxy.url) as (publisher, outbox):
+        for _ in range(100):
+            publisher.send_alert(alert(), BUILDER)
+        wait_until(lambda: len(set(sequences(listener))) == 100 and not outbox.backlog)
+        assert len(sequences(listener)) <= 100 + 2 * session.WINDOW
+
+
+def test_a_broker_that_hangs_up_on_a_subscription_still_gets_the_alerts(broker, running):
+    broker.start()
+    listener = broker.listen()
+    with PacketFilter(broker.port, hang_up_on(b"/requests")) as proxy, running(proxy.url) as (publisher, outbox):
+        wait_until(lambda: proxy.connections > 3 and publisher.health_fields()["connected"])
+        publisher.send_alert(alert(), BUILDER)
+        wait_until(lambda: sequences(listener) and not outbox.backlog)
+
+
+@pytest.mark.parametrize(
+    ("setting", "limit"),
+    [("retain_available false", "no retained"), ("max_qos 0", "only QoS 0"), ("max_inflight_messages 1", "")],
+)
+def test_what_a_broker_offers_is_used_and_what_it_lacks_is_named(broker, running, caplog, setting, limit):
+    broker.start(setting)
+    listener = broker.listen()
+    with running() as (publisher, outbox):
+        for _ in range(30):
+            publisher.send_alert(alert(), BUILDER)
+        wait_until(lambda: len(sequences(listener)) == 30 and not outbox.backlog)
+        assert (listener.payloads("availability"), publisher.causes()) == ([b"online"], [])
+    assert limit in caplog.text
+    assert "no connection" not in caplog.text
+
+
+def test_the_client_id_can_be_set(broker, running, tmp_path):
+    (tmp_path / "acl").write_text("topic read #\npattern write drone-edge/+/%c/#\n")
+    broker.start(f"acl_file {tmp_path}/acl")
+    listener = broker.listen()
+    with running(broker_client_id="north-3") as (publisher, _):
+        publisher.send_alert(alert(), BUILDER)
+        wait_until(lambda: sequences(listener))
+
+
+def test_two_boxes_of_one_name_both_say_so_and_the_survivor_is_online(broker, running, tmp_path, monkeypatch):
+    monkeypatch.setattr(subscription, "HELLO_S", 0.3)
+    broker.start()
+    listener = broker.listen()
+    with running() as (first, _):
+        with running(state_dir=tmp_path / "clone") as (second, _):
+            wait_until(lambda: all("another box is also named" in str(each.causes()) for each in (first, second)))
+            for publisher in (first, second):
+                publisher.send_alert(alert(), BUILDER)
+            wait_until(lambda: len({event["id"] for event in listener.json("alerts")}) == 2)
+        wait_until(lambda: not first.causes())
+        assert b"stopped" in listener.payloads("availability")
+        assert listener.payloads("availability")[-1] == b"online"

@@ -26,11 +26,15 @@ def pki(tmp_path_factory):
     return folder
 
 
+def files(tls):
+    return {f"broker_{name}": path for name, path in tls._asdict().items()}
+
+
 @pytest.mark.parametrize("scheme", ["mqtts", "wss"])
 def test_mutual_tls_under_a_private_authority(broker, running, pki, scheme):
     port, protocol = free_port(), "protocol websockets\nsocket_domain ipv4" if scheme == "wss" else ""
-    files = f"cafile {pki}/ca.crt\ncertfile {pki}/server.crt\nkeyfile {pki}/server.key"
-    broker.start(f"listener {port} 127.0.0.1\n{files}\nrequire_certificate true\n{protocol}")
+    server = f"cafile {pki}/ca.crt\ncertfile {pki}/server.crt\nkeyfile {pki}/server.key"
+    broker.start(f"listener {port} 127.0.0.1\n{server}\nrequire_certificate true\n{protocol}")
     listener, good = broker.listen(), Tls(pki / "ca.crt", pki / "node.crt", pki / "node.key")
     for host, tls, reason in [
         ("127.0.0.1", good._replace(ca=None), "CERTIFICATE_VERIFY_FAILED"),
@@ -39,11 +43,11 @@ def test_mutual_tls_under_a_private_authority(broker, running, pki, scheme):
         ("127.0.0.1", Tls(good.ca), "no connection"),
         ("127.0.0.1", Tls(good.ca, pki / "stranger.crt", pki / "stranger.key"), "no connection"),
     ]:
-        with running(f"{scheme}://{host}:{port}", tls=tls) as (publisher, _):
+        with running(f"{scheme}://{host}:{port}", **files(tls)) as (publisher, _):
             publisher.send_alert(alert("end"), BUILDER)
             assert reason in wait_until(publisher.causes)[0]
     assert not listener.messages
-    with running(f"{scheme}://127.0.0.1:{port}", tls=good):
+    with running(f"{scheme}://127.0.0.1:{port}", **files(good)):
         wait_until(lambda: len(listener.json("alerts")) == 5)
 
 
@@ -53,10 +57,10 @@ def test_a_password_is_checked_and_never_shown(broker, running, tmp_path, caplog
     subprocess.run(["mosquitto_passwd", "-c", "-b", tmp_path / "users", "ops.cam", PASSWORD], check=True)
     broker.start(f"password_file {tmp_path}/users\nlistener {port} 127.0.0.1\n{protocol}")
     listener, url = broker.listen(), f"{scheme}://ops.cam@127.0.0.1:{port}"
-    with running(url, password="MARKER") as (publisher, _):
+    with running(url, broker_password="MARKER") as (publisher, _):
         publisher.send_alert(alert("end"), BUILDER)
         (cause,) = wait_until(publisher.causes)
-    with running(url, password=PASSWORD):
+    with running(url, broker_password=PASSWORD):
         wait_until(lambda: listener.json("alerts"))
     assert "Not authorized" in cause
     assert "MARKER" not in cause + caplog.text

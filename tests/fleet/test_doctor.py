@@ -48,8 +48,8 @@ def test_a_healthy_node_passes_and_raises_no_alarm(broker):
     assert result.returncode == 0, result.stdout
     assert {found[check]["status"] for check in ("gstreamer", "config", "model", "camera", "broker")} == {"ok"}
     assert {"board", "jetpack", "tensorrt", "groups", "power mode", "temperature", "clock", "disk"} < set(found)
-    [message] = wait_until(lambda: listener.messages)
-    assert (message.topic.split("/")[3], json.loads(message.payload)["tracks"]) == ("tracks", [])
+    assert [message["tracks"] for message in wait_until(lambda: listener.json("tracks"))] == [[]]
+    assert {message.topic.split("/")[3] for message in listener.messages} == {"tracks", "requests"}
 
 
 def test_each_fault_has_a_fix_and_the_archive_has_no_secret(broker, tmp_path):
@@ -117,7 +117,7 @@ def test_a_cameras_modes_are_listed_and_one_that_the_service_holds_is_left_alone
 
 def test_a_check_that_breaks_hides_no_other(monkeypatch):
     monkeypatch.setattr(host, "check_clock", lambda: 1 / 0)
-    monkeypatch.setattr(node, "check_publishing", lambda _: Finding("broker", "ok", ""))
+    monkeypatch.setattr(node, "check_broker", lambda _: Finding("broker", "ok", ""))
     found = {finding.check: finding for finding in run_checks(Settings)}
     assert (found["clock"].status, "ZeroDivisionError" in found["clock"].detail, "service" in found) == (
         "fail",
@@ -130,19 +130,16 @@ def test_permission_to_publish_is_that_of_the_certificate(site):
     ca, cert, key = site.files("north-3")
     for name, status in (("north-3", "ok"), ("south-1", "fail")):
         settings = Settings(site="airport", node=name, broker=site.url, broker_ca=ca, broker_cert=cert, broker_key=key)
-        assert node.check_publishing(settings).status == status
+        assert next(node.check_broker(settings)).status == status
 
 
-def test_test_alert_arrives_marked_or_says_why_not(broker):
-    broker.start()
-    command = ("test-alert", "--broker", broker.url, "--site", "airport", "--node", "north-3")
-    unheard = drone_edge(*command)
-    assert (unheard.returncode, "nobody subscribes" in unheard.stderr) == (1, True)
-    listener = broker.listen("drone-edge/airport/north-3/#")
-    sent = [json.loads(line) for line in drone_edge(*command, "--json").stdout.splitlines()]
-    wait_until(lambda: len(listener.messages) == 2)
-    assert listener.json("alerts") == sent
-    assert [(event["type"][-3:], event["data"]["test"]) for event in sent] == [("new", True), ("end", True)]
+def test_an_old_acl_and_a_broker_without_retained_messages_are_named(broker, tmp_path):
+    (tmp_path / "acl").write_text("topic write #\n")
+    broker.start(f"acl_file {tmp_path}/acl\nretain_available false")
+    accepted, retained, receipts = node.check_broker(Settings(site="airport", broker=broker.url))
+    assert (accepted.status, retained.status, receipts.status) == ("ok", "warn", "warn")
+    assert "no retained messages" in retained.detail
+    assert "pattern read drone-edge/airport/%u/requests" in receipts.fix
 
 
 def test_an_orin_is_read_from_its_files(tmp_path, monkeypatch):

@@ -5,6 +5,8 @@ import pytest
 
 from drone_edge.fleet.debs import download_debs, index_debs
 from drone_edge.model.file import load_model
+from tests.support.alerts import add
+from tests.support.delivery import opened
 from tests.support.fleet import SYSTEMD, altered, empty_wheel
 from tests.support.models import bright_box_model
 
@@ -43,8 +45,16 @@ def test_install_twice_upgrade_roll_back_and_undo(box, bundle, broker, tmp_path)
     assert f"kept {CONFIG}" in box.run(f"{new}/install.sh")
     installed = box.run(f"ls {CURRENT}/venv/lib/*/site-packages; sha256sum {CURRENT}/model.onnx")
     assert ("added" in installed, "stale" in installed, load_model().digest in installed) == (True, False, False)
+    with opened(tmp_path / "state") as storage:
+        storage.outbox.mark_sent(add(storage.outbox, "end", "sent"), 1)
+        add(storage.outbox, "end", "waiting")
+    box.run(f"cp {tmp_path}/state/outbox.sqlite /var/lib/drone-edge")
+    box.run("sed -i s/downgrade_outbox/unknown/ /opt/drone-edge/previous/releases.sh")  # as in release 0.1.0
     box.run("drone-edge-setup rollback")
     assert box.run(f"readlink {CURRENT}") == first
+    query = "SELECT user_version, track_id FROM pragma_user_version, messages"
+    read = f"import sqlite3; print(*sqlite3.connect('/var/lib/drone-edge/outbox.sqlite').execute('{query}'))"
+    assert box.run(f'/usr/bin/python3 -c "{read}"') == "(1, 'waiting')"
 
     box.run(f"echo 'sorce = 1' >>{CONFIG}")
     refused = box.attempt(f"{new}/install.sh")

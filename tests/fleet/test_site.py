@@ -75,6 +75,19 @@ def test_a_node_writes_only_its_own_topics_and_only_the_centre_reads(site, bundl
         assert publish(others[0]) == "Not authorized"
 
 
+def test_a_node_reads_only_the_requests_that_are_addressed_to_it(site):
+    own, other = (f"drone-edge/airport/{name}/requests" for name in ("north-3", "south-1"))
+    with (
+        subscribed(site.broker("north-3")) as at_node,
+        connected(site.broker("centre")) as (_, publish_as_centre),
+        connected(site.broker("south-1")) as (_, publish_as_other),
+    ):
+        assert publish_as_other(own) == "Not authorized"
+        publish_as_centre(other)
+        assert publish_as_centre(own) == "Success"
+        assert [message.topic for message in wait_until(lambda: at_node)] == [own]
+
+
 def test_only_the_sites_own_certificates_connect(site, tmp_path):
     certify(tmp_path / "foreign", "north-3")
     ca = site.certificates / "ca.crt"
@@ -114,16 +127,26 @@ def test_the_playbook_installs_a_node_and_then_changes_nothing(box, bundle, site
     nodes["vars"] |= {"bundle": f"{bundle}.tar", "certificates": "certs", "time_server": "127.0.0.1"}
     nodes["vars"] |= {"ansible_connection": "local", "ansible_python_interpreter": "/usr/bin/python3"}
     nodes["vars"] |= {"ansible_become": False, "ansible_user": "root"}
+    local = {name: value for name, value in nodes["vars"].items() if name.startswith("ansible_")}
+    inventory["broker"]["hosts"]["site-server"] |= local
     nodes["hosts"]["north-3"]["settings"]["broker"] = site.url
     (tmp_path / "inventory.json").write_text(json.dumps(inventory))
     play = f"/usr/bin/python3 -m ansible playbook -i {tmp_path}/inventory.json {bundle}/site/playbook.yml"
 
+    shipped = (bundle / "site/acl").read_text()
+    old = "".join(line for line in shipped.splitlines(True) if not line.endswith("/requests\n"))
+    (tmp_path / "old-acl").write_text(f"{old}user stolen\ntopic deny #\n")
+    box.run(f"install -D {tmp_path}/old-acl /etc/mosquitto/acl")
+
     assert "changed=6 " in box.run(play)
-    assert "changed=0 " in box.run(play)
+    assert box.run(play).count("changed=0 ") == 2
+    for_everyone, for_centre, for_stolen = box.run("cat /etc/mosquitto/acl").split("\nuser ")
+    assert set(shipped.splitlines()) - {"user centre"} <= {*for_everyone.splitlines(), *for_centre.splitlines(), ""}
+    assert for_stolen == "stolen\ntopic deny #"
     config = tomli.loads(box.run("cat /etc/drone-edge/config.toml"))
     assert (config["node"], config["cameras"]["cam0"]["source"]) == ("north-3", "gst:videotestsrc")
     assert box.run("stat -c '%a %G' /etc/drone-edge/tls/node.key") == "640 drone-edge"
-    with subscribed(site.broker("centre")) as messages:
+    with subscribed(site.broker("centre"), "drone-edge/+/+/alerts") as messages:
         box.run("drone-edge test-alert")
         alert = json.loads(wait_until(lambda: messages)[0].payload)
     assert (alert["source"], alert["data"]["test"], alert["data"]["azimuth_deg"]) == (

@@ -13,5 +13,7 @@ def alert(kind="new", track_id="t-1"):
     )
 
 
-def add(outbox, kind="new", track_id="t-1"):
-    return outbox.add_alert(partial(BUILDER.alert_event, alert(kind, track_id)), 0)
+def add(outbox, kind="new", track_id="t-1", captured_s=0, now_s=0):
+    """Returns the alert's entry."""
+    outbox.add_alert(partial(BUILDER.alert_event, alert(kind, track_id)), captured_s, now_s)
+    return outbox.entries.get(outbox.last_id)

@@ -43,11 +43,11 @@ def event(sequence=1, kind="new", node=NODE, time_s=None, **data):
     return f"drone-edge/{node}/alerts", json.dumps(head | {"time": when, "data": data}).encode()
 
 
-def health(node=NODE, status="ok", causes=(), time_s=None):
+def health(node=NODE, status="ok", causes=(), time_s=None, **fields):
     cameras = {"cam0": {"fps": 0 if status == "blind" else 30, "frames": 1, "dropped": 0, "runtime": "cpu"}}
     report = {"status": status, "causes": causes, "cameras": cameras, "backlog": 0, "discarded": 0}
     when = utc(time.time() if time_s is None else time_s).isoformat()
-    return f"drone-edge/{node}/health", json.dumps(report | {"time": when, "temperatures_c": {}}).encode()
+    return f"drone-edge/{node}/health", json.dumps(report | {"time": when, "temperatures_c": {}} | fields).encode()
 
 
 def alert(*arguments, received_s=None, **fields):

@@ -15,6 +15,7 @@ from drone_edge.camera.newest import NewestFrame
 from drone_edge.cli import main
 from drone_edge.core import backoff
 from drone_edge.delivery import session, storage
+from drone_edge.evidence.snapshots import SnapshotEncoder
 from drone_edge.service import health
 
 
@@ -46,6 +47,11 @@ class ScriptedAlertEngine:
         return replace(self._open.pop(0) if kind == "end" else self._open[-1], kind=kind, captured=now)
 
 
+def offer_for_every_alert(encoder, image, _boxes, offer=SnapshotEncoder.offer):
+    """The script's alerts have no tracks."""
+    offer(encoder, image, dict.fromkeys(encoder._wanted, (8, 8, 16, 16)))
+
+
 def offer_in_turn(newest, frame, offer=NewestFrame.offer):
     with newest._changed:
         newest._changed.wait_for(lambda: newest._newest is None, 1)
@@ -64,6 +70,7 @@ storage.RETRY_S = 0.3
 health.PUBLISH_EVERY_S = 0.15
 if "ALERTS_PER_FRAME" in os.environ:
     pipeline.AlertEngine = ScriptedAlertEngine
+    SnapshotEncoder.offer = offer_for_every_alert
 if "EVERY_FRAME" in os.environ:
     NewestFrame.offer, NewestFrame.take = offer_in_turn, take_in_turn
 main()

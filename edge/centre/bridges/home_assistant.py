@@ -3,11 +3,14 @@
 import hashlib
 import json
 import logging
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, get_args
 
 from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from drone_edge.broker import Broker
@@ -17,6 +20,7 @@ from drone_edge.centre.node_registry import NodeRegistry, NodeState
 log = logging.getLogger(__name__)
 
 PREFIX = "homeassistant"
+_WILL_KEPT_S = 24 * 3600  # to Home Assistant, no message means unavailable too
 _ENTITIES: dict[str, tuple[str, dict[str, Any]]] = {
     "drone": ("binary_sensor", {"name": "Drone", "device_class": "occupancy", "icon": "mdi:quadcopter"}),
     "test": ("binary_sensor", {"name": "Test alert", "entity_category": "diagnostic"}),
@@ -27,14 +31,18 @@ _ENTITIES: dict[str, tuple[str, dict[str, Any]]] = {
 class HomeAssistantBridge:
     """Publishes the nodes' states. Every message is retained, so Home Assistant may start at any time."""
 
-    def __init__(self, broker: Broker, site: str | None) -> None:
-        self._availability_topic = f"{PREFIX}/drone-edge/{'site-' + site if site else 'all'}/bridge"
+    def __init__(self, broker: Broker) -> None:
+        # Each run has its own, so the device of a node that was removed between two runs stays unavailable.
+        self._availability_topic = f"{PREFIX}/drone-edge/bridge/{uuid.uuid4().hex[:12]}"
         self._sent: dict[str, str] = {}
         self._connection_id = 0
         self._sent_connection_id = 0
         self._refusal = ""
-        client = self._client = broker.client(reconnect=True)
-        client.will_set(self._availability_topic, "offline", qos=1, retain=True)
+        client_id = broker.client_id and f"{broker.client_id}-home-assistant"  # the consumer has the id itself
+        client = self._client = replace(broker, client_id=client_id).client(reconnect=True)
+        will = Properties(PacketTypes.WILLMESSAGE)
+        will.MessageExpiryInterval = _WILL_KEPT_S
+        client.will_set(self._availability_topic, "offline", qos=1, retain=True, properties=will)
         client.reconnect_delay_set(1, 5)
         client.on_connect = self._on_connect
         client.on_publish = self._on_publish

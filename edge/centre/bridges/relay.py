@@ -27,7 +27,7 @@ def run_bridges(
     with ExitStack() as stack:
         consumer = stack.enter_context(Consumer(broker, site=site, everything=True))
         consumer.require_subscription()
-        assistant = stack.enter_context(closing(HomeAssistantBridge(broker, site))) if home_assistant else None
+        assistant = stack.enter_context(closing(HomeAssistantBridge(broker))) if home_assistant else None
         log.info("bridging %s", broker)
         asyncio.run(_relay(consumer, tak, assistant, stop))
 

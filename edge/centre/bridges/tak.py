@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import ssl
 import time
 from contextlib import closing
 from typing import Any
@@ -40,6 +41,7 @@ class TakBridge:
         self.events: dict[str, CotEvent] = {}
         self._sent: dict[str, tuple[CotEvent, float]] = {}
         self._fault = ""
+        self._has_connected = False
 
     async def run(self) -> None:
         """Send the events until cancelled, and reconnect when needed."""
@@ -57,12 +59,17 @@ class TakBridge:
         try:
             return await asyncio.wait_for(pytak.protocol_factory(self._config), ANSWER_S)
         except (SyntaxError, SystemError, TypeError, ValueError) as error:  # how pytak refuses its TLS settings
+            # The server's certificate may be put right, and so may our own files if they have worked before.
+            if self._has_connected or isinstance(error.__cause__, ssl.SSLCertVerificationError):
+                raise ConnectionError(error.__cause__ or error) from None
             raise InputError(
                 f"cannot use {self._url}: {error.__cause__ or error}; see the PYTAK_TLS_* variables"
             ) from None
 
     async def _send_until_closed(self, reader: Any, writer: Any) -> None:
         log.info("sending to %s", self._url)
+        self._has_connected = True
+        self._fault = ""
         sender = pytak.TXWorker(asyncio.Queue(), self._config, writer)
         connected_s = time.monotonic()
         reading = asyncio.ensure_future(_discard_input(reader))

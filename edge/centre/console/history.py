@@ -8,12 +8,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from drone_edge.centre.messages import Alert, Availability, Message, Snapshot
+from drone_edge.centre.messages import Alert, Availability, Message, Report, Snapshot
 from drone_edge.centre.triangulation import Fix
-from drone_edge.contract import AlertEvent
+from drone_edge.contract import AlertEvent, Health
 from drone_edge.database import open_database
 
-FORMAT_VERSION = 1
 MAX_SNAPSHOTS = 100_000  # 10 GB at most
 MAX_COUNTED = 10_000  # waiting tracks are counted only up to this
 MAX_LIVE_TRACKS = 200  # of the waiting and of the open tracks, that a page is sent at once
@@ -45,6 +44,12 @@ CREATE TABLE snapshots (
 CREATE INDEX snapshots_by_age ON snapshots (received_s);
 CREATE TABLE nodes (name TEXT PRIMARY KEY);
 """
+# A track that awaits a verdict is kept at any age, since the clock may have been wrong when it came.
+_MAY_PRUNE = {
+    "tracks": "received_s < :before_s AND judged_s < :before_s",
+    "snapshots": """received_s < :before_s
+        AND NOT EXISTS (SELECT 1 FROM tracks WHERE (node, track_id) = (snapshots.node, snapshots.track_id))""",
+}
 _UPSERT_TRACK = """
 INSERT INTO tracks (node, track_id, words, first_s, last_s, received_s, confidence, is_ended, is_late)
 VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET
@@ -82,7 +87,8 @@ class History:
     """
 
     def __init__(self, path: Path | None) -> None:
-        self._db = open_database(path, _SCHEMA, FORMAT_VERSION)
+        self._db = open_database(path, [_SCHEMA])
+        self._pruned_up_to = dict.fromkeys(_MAY_PRUNE, 0)  # the last id that was looked at in each table
 
     def store(self, messages: Iterable[Message], now_s: float) -> set[int]:
         """Store messages, and return the ids of the tracks that changed. Storing a message again does no harm."""
@@ -99,7 +105,7 @@ class History:
                         changed.update(self._first_column(query, node, track_id))
                     case Availability(node, ""):
                         self._db.execute("DELETE FROM nodes WHERE name = ?", (node,))
-                    case Availability(node):
+                    case Availability(node) | Report(node, Health()):  # some brokers keep no retained messages
                         self._db.execute("INSERT OR IGNORE INTO nodes VALUES (?)", (node,))
         return changed
 
@@ -118,11 +124,16 @@ class History:
             )
 
     def prune(self, before_s: float) -> None:
-        """Delete old tracks and snapshots, a limited number at a time, so that no call takes long."""
+        """Delete old tracks and snapshots. Each call looks at the next few rows, so that none takes long."""
         with self._db:
-            for table in ("tracks", "snapshots"):
-                old = f"SELECT id FROM {table} WHERE received_s < ? LIMIT {_PRUNE_BATCH}"
-                self._db.execute(f"DELETE FROM {table} WHERE id IN ({old})", (before_s,))
+            for table, condition in _MAY_PRUNE.items():
+                after = self._pruned_up_to[table]
+                ids = self._first_column(
+                    f"SELECT id FROM {table} WHERE id > ? ORDER BY id LIMIT ?", after, _PRUNE_BATCH
+                )
+                values = {"after": after, "last": max(ids, default=0), "before_s": before_s}
+                self._db.execute(f"DELETE FROM {table} WHERE id > :after AND id <= :last AND {condition}", values)
+                self._pruned_up_to[table] = ids[-1] if len(ids) == _PRUNE_BATCH else 0
             self._db.execute("DELETE FROM snapshots WHERE id <= (SELECT max(id) FROM snapshots) - ?", (MAX_SNAPSHOTS,))
 
     def tracks(self, ids: Collection[int]) -> list[TrackRow]:

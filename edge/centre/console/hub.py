@@ -62,7 +62,7 @@ class Hub:
                     self._process(messages)
             except sqlite3.DatabaseError as error:
                 if not self._disk_fault:
-                    log.error("cannot store alerts (%s); they wait at the broker", error)
+                    log.error("cannot store alerts (%s); they wait at the broker and the nodes", error)
                 with self._lock:
                     self._disk_fault = str(error)
                     self._broadcast({})
@@ -138,7 +138,7 @@ class Hub:
 
     def _update_nodes(self, now_s: float) -> None:
         """Broadcast the nodes that have changed. It always sends an update, so a page knows silence is lost contact."""
-        missing = self._consumer.deduplicator.missing_counts()
+        missing = self._consumer.missing_counts()
         nodes = {name: _node_json(node, missing.get(name, 0), now_s) for name, node in self._registry.nodes.items()}
         names = nodes.keys() | self._sent_nodes.keys()
         changed = {name: nodes.get(name) for name in names if nodes.get(name) != self._sent_nodes.get(name)}

@@ -91,7 +91,7 @@ def run_console(
 
     with (
         closing(History(history_file)) as history,
-        Consumer(broker, session=folder / "session.sqlite", site=site, everything=True) as consumer,
+        Consumer(broker, session=folder / "session.sqlite", site=site, everything=True, name="console") as consumer,
     ):
         try:
             consumer.require_subscription()

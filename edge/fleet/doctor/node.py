@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from drone_edge.config.settings import Settings
-from drone_edge.contract import Tracks, utc
+from drone_edge.contract import ROOT, Tracks, utc
 from drone_edge.core.errors import DroneEdgeError
-from drone_edge.delivery.probe import probe_connection
+from drone_edge.delivery.outbox_file import stored_centre
+from drone_edge.delivery.probe import Probe
 from drone_edge.fleet.doctor.finding import Finding
 
 if TYPE_CHECKING:
@@ -71,24 +73,50 @@ def _describe_first_frame(source: "Source") -> str:
     return f"gave a {image.width}x{image.height} {image.format} frame"
 
 
-def check_publishing(settings: Settings) -> Finding:
-    """Check that the broker accepts this node's messages.
+def check_broker(settings: Settings) -> Iterator[Finding]:
+    """Check that the broker accepts this node's messages, and that receipts can reach the node.
 
     It publishes an empty list of tracks, which raises no alarm and replaces no retained message.
     """
     try:
-        broker = settings.secured_broker()
+        probe = Probe(settings)
     except DroneEdgeError as error:
         fix = "correct the broker's keys in the config, or the files that they name"
-        return Finding("broker", "fail", str(error), fix)
+        yield Finding("broker", "fail", str(error), fix)
+        return
     no_tracks = Tracks(camera="doctor", time=utc(time.time()), frame_size=(1, 1), tracks=[])
     try:
-        with probe_connection(broker) as publish:
-            reason = publish(f"{settings.topic}/tracks", no_tracks).reason
+        with closing(probe):
+            probe.connect()
+            answer = probe.publish("tracks", no_tracks.model_dump_json().encode())
     except DroneEdgeError as error:
         fix = "check that the broker runs at that address, this box's clock, and its certificate or password"
-        return Finding("broker", "fail", str(error), fix)
-    if reason.is_failure:
+        yield Finding("broker", "fail", str(error), fix)
+        return
+    broker = probe.session.broker
+    if not answer or answer.reason.is_failure:
         fix = f"let this node write {settings.topic}/#: its name must be its certificate's, and its site the ACL's"
-        return Finding("broker", "fail", f"{broker} refuses this node's messages ({reason})", fix)
-    return Finding("broker", "ok", f"{broker} accepts messages under {settings.topic}")
+        reason = answer.reason if answer else "Packet too large"
+        yield Finding("broker", "fail", f"{broker} refuses this node's messages ({reason})", fix)
+    elif fault := probe.subscription.topic_fault:
+        yield Finding("broker", "fail", fault, "set site and node in the config")
+    else:
+        yield Finding("broker", "ok", f"{broker} accepts messages under {settings.topic}")
+        for limit in probe.session.capabilities.limits():
+            yield Finding("broker", "warn", f"{broker} {limit}", "turn that on at the broker, if it can be")
+        yield _check_receipts(settings, can_read=probe.subscription.has_echo)
+
+
+def _check_receipts(settings: Settings, *, can_read: bool) -> Finding:
+    if not can_read:
+        fix = (
+            f"add `pattern read {ROOT}/{settings.site}/%u/requests` to the broker's ACL,"
+            f" and `topic write {ROOT}/+/+/requests` under its `user centre`; then reload the broker"
+        )
+        return Finding("receipts", "warn", "this node cannot read receipts, so it cannot resend a lost alert", fix)
+    if not settings.require_centre:
+        return Finding("receipts", "skip", "require_centre is off")
+    if centre := stored_centre(settings.state_dir):
+        return Finding("receipts", "ok", f"this node can read receipts, and has had them from {centre.name}")
+    fix = "run the console or `watch --session`; a bridge between brokers must carry `requests` in and `replies/+` out"
+    return Finding("receipts", "warn", "no centre has confirmed this node's alerts yet", fix)

@@ -62,7 +62,7 @@ def _run_node_checks(settings: Settings) -> Iterator[Finding]:
     yield from _run_check(
         "camera", lambda: node.check_cameras(settings, service_is_running=host.is_running(service_state()))
     )
-    yield from _run_check("broker", lambda: node.check_publishing(settings))
+    yield from _run_check("broker", lambda: node.check_broker(settings))
     yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), model, settings.state_dir))
 
 

@@ -14,8 +14,8 @@ function faultText() {
     const since = state.updatedS ? ` since ${timeOf(state.updatedS)}` : "";
     return `No contact with the console${since}. What you see is out of date. Reconnecting…`;
   }
-  if (state.faults.disk) return `The console cannot store alerts (${state.faults.disk}). They wait at the broker, unseen.`;
-  return state.faults.broker ? `The console has no broker (${state.faults.broker}). No alert can arrive.` : "";
+  if (state.faults.disk) return `The console cannot store alerts (${state.faults.disk}). They wait at the broker and the nodes, unseen.`;
+  return state.faults.broker ? `The console cannot receive alerts from the broker (${state.faults.broker}).` : "";
 }
 
 function showStatus() {

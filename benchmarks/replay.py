@@ -1,0 +1,151 @@
+"""Time the recovery of alerts that a broker has lost: python -m benchmarks.replay [--nodes N] [--alerts N]"""
+
+import argparse
+import logging
+import multiprocessing
+import random
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+
+from drone_edge.alerts.engine import AlertKind, TrackAlert
+from drone_edge.alerts.events import EventBuilder
+from drone_edge.broker import Broker
+from drone_edge.centre.console.server import ServerOptions, run_console
+from drone_edge.centre.messages import Alert, Message
+from drone_edge.config.settings import Settings
+from drone_edge.contract import Health, utc
+from drone_edge.core.frame import Timestamp
+from drone_edge.delivery.publisher import Publisher
+from drone_edge.demo.mosquitto import HOST, free_port, mosquitto
+from drone_edge.service.health import PUBLISH_EVERY_S
+
+NODES_PER_PROCESS = 50  # paho's select() takes no descriptor above 1023
+LIVE_PER_S = 20
+KINDS: tuple[AlertKind, ...] = ("new", "update", "update", "update", "end")
+
+
+class Node:
+    """A node's real publisher and outbox, without its cameras."""
+
+    def __init__(self, index: int, url: str, folder: Path) -> None:
+        settings = Settings(site=f"site-{index // 10}", node=f"pole-{index}", broker=url, state_dir=folder / str(index))
+        self.publisher = Publisher(settings, lambda _: None)
+        self._builder = EventBuilder(settings.topic, "0123456789abcdef")
+        self._reported_s = 0.0
+        self._was_connected = False
+        threading.Thread(target=self.publisher.run, daemon=True).start()
+
+    def raise_alert(self, kind: AlertKind, track_id: str) -> None:
+        alert = TrackAlert(kind, track_id, "cam0", "drone", 0.9, (950, 535, 966, 545), (1920, 1080), Timestamp.now())
+        self.publisher.send_alert(alert, self._builder)
+
+    def report_health(self) -> None:
+        """Report when the service would: every few seconds, and when the connection comes or goes."""
+        fields = self.publisher.health_fields()
+        if fields["connected"] != self._was_connected or time.time() - self._reported_s > PUBLISH_EVERY_S:
+            self._was_connected = fields["connected"]
+            self._reported_s = time.time()
+            health = Health(status="ok", causes=[], time=utc(time.time()), cameras={}, temperatures_c={}, **fields)
+            self.publisher.retain("health", health.model_dump_json())
+
+
+def run_nodes(indices: range, url: str, folder: Path, alerts: int, live_per_s: float, pipe: Connection) -> None:
+    """Take the nodes through the benchmark's stages. Each stage ends with a message on the pipe."""
+    logging.disable()
+    nodes = [Node(index, url, folder) for index in indices]
+
+    def report_until(is_done: Callable[[], bool], live_per_s: float = 0) -> None:
+        while not is_done():
+            time.sleep(0.1)
+            for node in nodes:
+                node.report_health()
+            if random.random() < 0.1 * live_per_s:
+                connected = [node for node in nodes if node.publisher.health_fields()["connected"]]
+                for node in random.sample(connected, min(len(connected), 1)):
+                    node.raise_alert("end", f"live-{time.time()}")
+
+    report_until(lambda: all(node.publisher.outbox.centre for node in nodes))
+    pipe.send("confirmed")
+    pipe.recv()
+    for node in nodes:
+        for number in range(alerts):
+            node.raise_alert(KINDS[number % len(KINDS)], f"lost-{number // len(KINDS)}")
+        while node.publisher.outbox.sequence < alerts or node.publisher.outbox.backlog:
+            time.sleep(0.02)
+    pipe.send("accepted")
+    report_until(pipe.poll)
+    report_until(lambda: False, live_per_s)
+
+
+@contextmanager
+def console(url: str, folder: Path, on_message: Callable[[Message], None] = lambda _: None) -> Iterator[None]:
+    stop = threading.Event()
+    ready = threading.Event()
+    options = {"keep_days": 1, "on_ready": lambda _: ready.set(), "on_message": on_message}
+    thread = threading.Thread(
+        target=run_console, args=(Broker.parse(url), folder, ServerOptions(), stop), kwargs=options
+    )
+    thread.start()
+    try:
+        ready.wait()
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=500)
+    parser.add_argument("--alerts", type=int, default=200)
+    args = parser.parse_args()
+    groups = [range(args.nodes)[start:][:NODES_PER_PROCESS] for start in range(0, args.nodes, NODES_PER_PROCESS)]
+    recovered_s: list[float] = []
+    delays_ms: list[float] = []
+
+    def record(message: Message) -> None:
+        if isinstance(message, Alert) and message.event.data.track_id.startswith("live"):
+            delays_ms.append(1000 * (time.time() - message.event.time.timestamp()))
+        elif isinstance(message, Alert):
+            recovered_s.append(time.time())
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        port = free_port()
+        url = f"mqtt://{HOST}:{port}"
+        pipes = []
+        for indices in groups:
+            pipe, far_end = multiprocessing.Pipe()
+            arguments = indices, url, folder, args.alerts, LIVE_PER_S / len(groups), far_end
+            process = multiprocessing.Process(target=run_nodes, args=arguments)
+            process.start()
+            stack.callback(process.join)
+            stack.callback(process.kill)
+            pipes.append(pipe)
+        with mosquitto(folder, port):
+            with console(url, folder / "console"):
+                for pipe in pipes:
+                    pipe.recv()
+            for pipe in pipes:
+                pipe.send("raise")
+                pipe.recv()
+        started_s = time.time()
+        with mosquitto(folder, port, "set_tcp_nodelay true"), console(url, folder / "console", record):
+            for pipe in pipes:
+                pipe.send("live")
+            while len(recovered_s) < args.nodes * args.alerts and time.time() - started_s < 300:
+                time.sleep(0.2)
+    print(f"{len(recovered_s)} of {args.nodes * args.alerts} recovered in {max(recovered_s) - started_s:.0f} s")
+    delays = "median {:.0f} ms, p99 {:.0f} ms, worst {:.0f} ms".format(*np.percentile(delays_ms, [50, 99, 100]))
+    print(f"{len(delays_ms)} live alerts, from being raised until stored: {delays}")
+
+
+if __name__ == "__main__":
+    main()

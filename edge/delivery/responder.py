@@ -1,0 +1,87 @@
+"""Take the centres' receipts, and answer their requests."""
+
+import time
+
+from drone_edge.contract import Receipt, ReplayRequest
+from drone_edge.delivery.connection import Acknowledged, ConnectionEvent, Disconnected
+from drone_edge.delivery.outbox import Centre
+from drone_edge.delivery.replay import ReplyDraft
+from drone_edge.delivery.session import MqttSession
+from drone_edge.delivery.storage import Storage
+
+SILENT_S = 35.0  # a centre answers each health report, so this is three of them
+REPLY_INTERVAL_S = 0.05
+REQUEST_LIFE_S = 5.0  # by then the centre has asked again
+MAX_REQUESTS = 32
+
+
+class Responder:
+    """Records what has been confirmed, and sends one reply at a time, at a limited rate.
+
+    With `require_centre`, the node remembers that it has had a centre, and expects its receipts from then on.
+    """
+
+    def __init__(self, session: MqttSession, storage: Storage, *, require_centre: bool) -> None:
+        self._session = session
+        self._storage = storage
+        self._outbox = storage.outbox
+        self._require_centre = require_centre
+        self._heard: Centre | None = None
+        self._progress_s = time.monotonic()  # when a receipt last confirmed something, or left nothing unconfirmed
+        self._requests: dict[str, tuple[ReplayRequest, float]] = {}  # each session's latest, and when it came
+        self._packet_id: int | None = None
+        self._next_reply_s = 0.0
+
+    @property
+    def centre(self) -> Centre | None:
+        """The consumer that last sent a receipt, in this run or an earlier one."""
+        return self._heard or self._outbox.centre
+
+    @property
+    def has_requests(self) -> bool:
+        return bool(self._requests)
+
+    def causes(self) -> list[str]:
+        """Return whether the centre has stopped confirming. Any thread may call it."""
+        if (centre := self._outbox.centre) and time.monotonic() - self._progress_s > SILENT_S:
+            return [f"the centre has stopped confirming alerts; the last receipt was from {centre.name}"]
+        return []
+
+    def take(self, receipt: Receipt) -> None:
+        """Record what a receipt confirms, and queue its request."""
+        now = time.monotonic()
+        self._heard = Centre(receipt.consumer, time.time())
+        if self._require_centre:
+            self._outbox.set_centre(self._heard)
+        confirmed = sum(self._outbox.confirm(numbers, now) for numbers in receipt.stored)
+        if confirmed or not self._outbox.unconfirmed:
+            self._progress_s = now
+        if receipt.request and (receipt.session in self._requests or len(self._requests) < MAX_REQUESTS):
+            self._requests[receipt.session] = receipt.request, now
+
+    def poll(self, *, has_clash: bool) -> None:
+        """Answer the oldest request, if the alerts have left room. Another box of this name may have what it asks."""
+        if not self._require_centre:
+            self._outbox.set_centre(None)
+        now = time.monotonic()
+        self._requests = {key: each for key, each in self._requests.items() if now - each[1] < REQUEST_LIFE_S}
+        is_alert_next = self._storage.sendable_id < self._outbox.last_id or self._session.room <= 0
+        if not self._requests or self._packet_id or now < self._next_reply_s or is_alert_next:
+            return
+        self._next_reply_s = now + REPLY_INTERVAL_S
+        session_id, (request, _) = next(iter(self._requests.items()))
+        subtopic = f"replies/{session_id}"
+        is_complete = self._storage.is_loaded and not has_clash
+        max_bytes = self._session.max_payload_bytes(subtopic)
+        draft = ReplyDraft(self._outbox, request, now, max_bytes=max_bytes, is_complete=is_complete)
+        if self._storage.fetch(draft.entries):
+            return
+        del self._requests[session_id]
+        self._packet_id = self._session.publish(subtopic, draft.finish(self._session.topic).model_dump_json().encode())
+        if request.info:
+            self._session.republish("info")
+
+    def handle(self, event: ConnectionEvent) -> None:
+        """Act on an event of the present connection."""
+        if isinstance(event, Disconnected) or (isinstance(event, Acknowledged) and event.packet_id == self._packet_id):
+            self._packet_id = None
