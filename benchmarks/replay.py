@@ -3,6 +3,7 @@
 import argparse
 import logging
 import multiprocessing
+import os
 import random
 import tempfile
 import threading
@@ -59,6 +60,7 @@ class Node:
 def run_nodes(indices: range, url: str, folder: Path, alerts: int, live_per_s: float, pipe: Connection) -> None:
     """Take the nodes through the benchmark's stages. Each stage ends with a message on the pipe."""
     logging.disable()
+    os.nice(10)  # real nodes would not take the processor from the console
     nodes = [Node(index, url, folder) for index in indices]
 
     def report_until(is_done: Callable[[], bool], live_per_s: float = 0) -> None:
