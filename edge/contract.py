@@ -163,12 +163,18 @@ class HeldRange(SequenceRange):
 
 Status = Literal["ok", "degraded", "blind"]
 Sight = Literal["ok", "starting", "no frames", "frozen", "black", "washed out"]
+# What is wrong with a picture. A centre of release 0.1.0 drops a report with any other `sight`, so these are apart.
+View = Literal[
+    "ok", "frozen", "black", "washed out", "covered", "dark", "masked", "dazzled", "fogged", "blurred", "moved"
+]
 
 
 class CameraHealth(Payload):
     """One camera's part of `health`."""
 
     sight: Sight = "ok"
+    view: str | None = Field(default=None, description="`sight` in more detail. It may gain values")
+    smallest_drone_px: float | None = Field(default=None, description="That would stand out from the noise and blur")
     fps: float = Field(description="Frames inferred each second, lately")
     frames: int
     dropped: int = Field(description="Frames skipped because a newer one had come")

@@ -17,6 +17,7 @@ from drone_edge.config.detection import AlertOptions, parse_options
 from drone_edge.core.detections import Detection, Detections
 from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.gain import AutoGain
 from drone_edge.core.host_lock import host_lock
 from drone_edge.core.zones import Zoning
 from drone_edge.images import ImageLike, to_buffer
@@ -111,7 +112,7 @@ class Pipeline:
                 f"time_s must rise with each frame, but {captured.monotonic_s} follows {self._latest.monotonic_s}; "
                 "call reset() before another video"
             )
-        return self.process_frame(Frame(to_buffer(image), self._frames, captured))
+        return self.process_frame(Frame(to_buffer(image, self._gain), self._frames, captured))
 
     def process_file(self, path: str | os.PathLike[str]) -> Iterator[FrameResult]:
         """Process every frame of a video or image file, as a new video. The last result ends the open alerts.
@@ -161,7 +162,7 @@ class Pipeline:
                 visible = {track: self._verifier.classify(track) for track in shown}
                 alerts = self._alert_engine.update(visible, tracked.ended, frame)
                 visible = {track: self._as_alerted(track, classified) for track, classified in visible.items()}
-                self._schedule_crops(visible)
+                self._prioritise(visible)
                 self._frames += 1
                 self._latest = frame.captured
                 return self._result(frame, detections, tracked, visible, alerts)
@@ -190,6 +191,7 @@ class Pipeline:
         self.tracker = Tracker()
         self._verifier = Verifier(self.policy, self.verifier_network)
         self._alert_engine = AlertEngine(self.camera, self.policy.labels, self._zoning, self.tracker)
+        self._gain = AutoGain()
         self._frames = 0
         self._latest = None
 
@@ -238,9 +240,10 @@ class Pipeline:
         is_decided = self.policy.defers_to_verifier and classification.evidence is not None
         return is_decided or classification.withheld == Withheld.VETOED
 
-    def _schedule_crops(self, visible: Mapping[Track, Classification]) -> None:
-        """Spend few crops on settled clutter. If it starts to move, the scan's motion detector finds it."""
+    def _prioritise(self, visible: Mapping[Track, Classification]) -> None:
+        """Say what each track is worth. Settled clutter gets few crops: if it moves, the motion detector finds it."""
         for track, classification in visible.items():
+            track.priority = math.inf if self._alert_engine.is_open(track) else classification.drone_confidence
             track.crop_due_s = self._verifier.next_visit_s(track) if classification.class_id is None else -math.inf
 
     def _relabel(self, raw: Detections, tracked: TrackerUpdate, visible: Mapping[Track, Classification]) -> Detections:

@@ -1,7 +1,7 @@
 """The one form that every data set is read into."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ import numpy as np
 from drone_edge.camera.recording import UNSTAMPED_FPS, is_image, read_frames
 from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.gain import AutoGain
+from drone_edge.images import read_image
 
 IGNORED = ""  # the name of a region in which nothing counts, either as found or as missed
 
@@ -72,6 +74,6 @@ def _read_frame_folder(folder: Path) -> Iterator[Frame]:
     started = Timestamp.now()
     images = [path for path in folder.iterdir() if is_image(path) and not path.name.startswith(".")]
     images.sort(key=lambda path: (len(path.name), path.name))  # puts 9.jpg before 10.jpg
+    gain = AutoGain()
     for number, path in enumerate(images):
-        (frame,) = read_frames(path)
-        yield replace(frame, number=number, captured=started.plus(number / UNSTAMPED_FPS))
+        yield Frame(read_image(path, gain), number, started.plus(number / UNSTAMPED_FPS))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from drone_edge.camera import network
 from drone_edge.camera.decoders import DecoderWatch, is_in_hardware_decoder
 from drone_edge.camera.gst import NVMM, Gst, offer_pool, parse_launch
 from drone_edge.camera.importer import IMAGE_CAPS, BufferImporter, StreamImporter
@@ -62,6 +63,9 @@ class CapturePipeline:
         self._importer = StreamImporter(importer or BufferImporter())
         if element := self._pipeline.get_by_name("source"):
             element.set_properties(**source.properties())
+        self._streams = network.StreamChoice(element) if source.kind == "rtsp" else None
+        # A network source that is not marked as live, such as souphttpsrc in a `gst:` pipeline, may still be a camera.
+        self._is_on_network = _has_network_source(self._pipeline)
         self._end_reason: Exception | None = None
         self._has_sample = False
         self._has_image = False
@@ -134,6 +138,10 @@ class CapturePipeline:
         is_known, duration = self._pipeline.query_duration(Gst.Format.TIME)
         return duration / Gst.SECOND if is_known else 0.0
 
+    def is_camera(self) -> bool:
+        """Return whether the source should go on for ever, so that its end is a fault."""
+        return self.is_live or (self._is_on_network and self.duration_s() <= 0)
+
     def close(self) -> None:
         self._importer.close()
         self._pipeline.set_state(Gst.State.NULL)
@@ -162,12 +170,22 @@ class CapturePipeline:
         if message.type == Gst.MessageType.EOS:
             is_blamed = self._is_decoder_silent and not self.is_live  # a live source ends when its camera dies
             return self.decoder.blame("it gave no frame") if is_blamed else EndOfStream()
+        if self._streams and self._streams.has_no_video:
+            return DroneEdgeError("the camera offers no video at this path, only sound or data")
+        if self._is_on_network and (failure := network.explain(message)):
+            return failure
         error, _ = message.parse_error()
         # An element that refuses data may say nothing, and leave the message to the source or to decodebin.
         is_refusal = bool(self.decoder.hardware) and not self._has_sample and error.domain != _RESOURCE_ERROR
         if is_refusal or is_in_hardware_decoder(message.src):
             return self.decoder.blame(error.message)
         return DroneEdgeError(error.message)
+
+
+def _has_network_source(pipeline: Any) -> bool:
+    kinds: list[str] = []
+    pipeline.iterate_sources().foreach(lambda element: kinds.append(element.get_metadata("klass") or ""))
+    return any("Network" in kind for kind in kinds)
 
 
 def _link_video(decoder: Any, pad: Any) -> None:

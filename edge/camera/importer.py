@@ -5,17 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from drone_edge.camera.colours import Colours, colours_after_nvvidconv, colours_of
 from drone_edge.camera.converter import Converter
 from drone_edge.camera.gst import NVMM, GstVideo, mapped
 from drone_edge.camera.surfaces import POOL_SIZE, MapNvmm, SurfaceCache
 from drone_edge.core.errors import DroneEdgeError, InputError
+from drone_edge.core.gain import AutoGain
 from drone_edge.core.image import FORMATS, ImageBuffer, check_size
 
 log = logging.getLogger(__name__)
 
 IMAGE_CAPS = f"video/x-raw,format={{{','.join(FORMATS)}}}"
 _TO_IMAGE = f'capsfilter caps="{IMAGE_CAPS}"'
+_DEEP_GREY = "GRAY16_LE"
+_TO_DEEP_GREY = f'capsfilter caps="video/x-raw,format={_DEEP_GREY}"'
 _STAY_IN_NVMM = (
     f'nvvidconv bl-output=false output-buffers={POOL_SIZE} ! capsfilter caps="video/x-raw({NVMM}),format=NV12"'
 )
@@ -81,13 +86,16 @@ class _Route:
         if info is None:
             raise InputError("its frames have no known format")
         check_size(info.width, info.height)
+        is_deep = bool(info.finfo.flags & GstVideo.VideoFormatFlags.GRAY) and info.finfo.bits > 8
+        self._gain = AutoGain() if is_deep and not self._caps.get_features(0).contains(NVMM) else None
+        to_wanted = _TO_DEEP_GREY if self._gain else _TO_IMAGE
         elements = []
         if self._caps.get_features(0).contains(NVMM):
             elements.append(self._plan_nvmm(sample, info))
-        elif orientation or info.finfo.name not in FORMATS:
-            elements.append("videoconvert" if orientation else f"videoconvert ! {_TO_IMAGE}")
+        elif orientation or info.finfo.name not in (*FORMATS, _DEEP_GREY):
+            elements.append("videoconvert" if orientation else f"videoconvert ! {to_wanted}")
         if orientation:
-            elements += [f"taginject tags=image-orientation={orientation}", "videoflip video-direction=auto", _TO_IMAGE]
+            elements += [f"taginject tags=image-orientation={orientation}", "videoflip video-direction=auto", to_wanted]
         self._converter = Converter(" ! ".join(elements)) if elements else None
 
     @property
@@ -109,6 +117,9 @@ class _Route:
         planes = tuple(layout.offset), tuple(layout.stride)
         colours = self._colours or colours_of(info)
         with mapped(buffer) as data:
+            if self._gain:
+                pixels = np.ndarray((info.height, info.width), "<u2", data, layout.offset[0], (layout.stride[0], 2))
+                return self._importer.upload(ImageBuffer.from_array(self._gain.apply(pixels)))
             return self._importer.copy(ImageBuffer(data, info.finfo.name, info.width, info.height, *planes, *colours))
 
     def close(self) -> None:

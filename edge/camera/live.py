@@ -2,7 +2,6 @@
 
 import logging
 import time
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,10 @@ from drone_edge.camera.capture import CapturePipeline, Decoded, EndOfStream
 from drone_edge.camera.decoders import DecoderChoice
 from drone_edge.camera.identity import DeviceRegistry
 from drone_edge.camera.importer import BufferImporter
+from drone_edge.camera.network import TransportError
 from drone_edge.camera.newest import MakeFrame, NewestFrame
 from drone_edge.camera.source import Source
+from drone_edge.camera.stopping import Stopper
 from drone_edge.camera.truncation import check_ending, check_index
 from drone_edge.core.backoff import backoff_s
 from drone_edge.core.errors import DroneEdgeError
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 FIRST_FRAME_S = 15
 NEXT_FRAME_S = 3
 DRIVER_HUNG_S = 120  # a driver that blocks the thread for this long has hung
+_MAX_BACKOFF_S = 2.0
 _STOP_POLL_S = 0.1
 _MAX_FALLBACKS = 8
 
@@ -49,6 +51,7 @@ class Camera:
         self._conversion_fault: str | None = None
         self._is_frozen = False
         self._uses_argus = False
+        self._stopper = Stopper()
         self._newest = NewestFrame()
         self._stopped = self._newest.stopped
 
@@ -82,7 +85,7 @@ class Camera:
         while not self._stopped.is_set():
             self.heartbeat.beat(DRIVER_HUNG_S)
             try:
-                self._play()
+                self._play_by_any_transport()
                 break
             except (DroneEdgeError, OSError) as error:
                 fault = self.source.redact(str(error))
@@ -97,6 +100,7 @@ class Camera:
                 break
             if self._uses_argus and argus.has_restarted():
                 raise DroneEdgeError(f"Argus has restarted, and only a new process can read {self.name}")
+            self._stopper.check(self.name)
             self._back_off()
         self.stop()
 
@@ -106,26 +110,33 @@ class Camera:
         Python 3.10 times a wait on a lock by the wall clock, which may jump back. So this sleeps, and it wakes `take`.
         """
         self._newest.wake()
-        deadline = time.monotonic() + backoff_s(self._failures)
+        deadline = time.monotonic() + min(backoff_s(self._failures), _MAX_BACKOFF_S)
         while not self._stopped.is_set() and (left_s := deadline - time.monotonic()) > 0:
             time.sleep(min(left_s, _STOP_POLL_S))
         self._failures += 1
         self.reconnects += 1
 
-    def _play(self) -> None:
-        """Open the source once, and offer its frames until it ends or fails."""
+    def _play_by_any_transport(self) -> None:
+        """Play by TCP, which loses no packets, unless an RTSP server offers only UDP."""
         self._frames = 0
+        source = self._locate()
+        try:
+            self._play(source)
+        except TransportError:
+            self._play(replace(source, uses_udp=True))
+
+    def _play(self, source: Source) -> None:
+        """Open the source once, and offer its frames until it ends or fails."""
         self._is_frozen = False
         self._conversion_fault = None
-        source = self._locate()
         launch = self._decoder.launch(source.launches())
         self._uses_argus = argus.ELEMENT in launch
         pipeline = CapturePipeline(source, launch, paced=True, importer=self.importer, software=self._decoder.software)
-        with closing(pipeline):
-            try:
-                self._offer_frames(pipeline, source)
-            finally:
-                self._newest.make()  # the decoder's buffers go with the pipeline
+        try:
+            self._offer_frames(pipeline, source)
+        finally:
+            self._newest.make()  # the decoder's buffers go with the pipeline
+            self._stopper.stop(pipeline.close)
         self._check_conversion()
 
     def _offer_frames(self, pipeline: CapturePipeline, source: Source) -> None:
@@ -144,7 +155,7 @@ class Camera:
                 self._start(pipeline, source, Frame(pipeline.image(decoded), 0, captured))
             self.heartbeat.beat(DRIVER_HUNG_S)
             self._check_conversion()
-            if self._is_frozen and pipeline.is_live:
+            if self._is_frozen and pipeline.is_camera():
                 raise DroneEdgeError("the picture is frozen")
 
     def _offer(self, frame: Frame | MakeFrame) -> None:
@@ -197,7 +208,7 @@ class Camera:
         """Raise unless the end of the stream is a normal one."""
         if self._stopped.is_set():
             return
-        if pipeline.is_live or not frames:  # a live source that dies can look like a normal end
+        if pipeline.is_camera() or not frames:  # a live source that dies can look like a normal end
             raise DroneEdgeError("the stream ended" if frames else "it holds no video frames")
         if self.source.kind == "file":
             check_ending(Path(self.source.address), played_s, pipeline.duration_s())

@@ -1,13 +1,16 @@
 """Take one image from any source."""
 
 import logging
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from drone_edge.camera.capture import CapturePipeline, EndOfStream
 from drone_edge.camera.decoders import HardwareDecoderError
 from drone_edge.camera.live import FIRST_FRAME_S
+from drone_edge.camera.network import TransportError
 from drone_edge.camera.recording import read_frames
 from drone_edge.camera.source import Source
+from drone_edge.camera.stopping import Stopper
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.image import ImageBuffer
 
@@ -35,8 +38,16 @@ def capture_still(source: Source) -> ImageBuffer:
 
 
 def _settled_image(source: Source, launch: str, *, software: bool) -> ImageBuffer:
-    with closing(CapturePipeline(source, launch, paced=True, software=software)) as capture:
-        image, _ = capture.next(FIRST_FRAME_S)
+    with ExitStack() as stack:
+        capture = CapturePipeline(source, launch, paced=True, software=software)
+        stack.callback(Stopper().stop, capture.close)
+        try:
+            image, _ = capture.next(FIRST_FRAME_S)
+        except TransportError:
+            if source.uses_udp:
+                raise
+            by_udp = replace(source, uses_udp=True)
+            return _settled_image(by_udp, *by_udp.launches(), software=software)
         with suppress(DroneEdgeError, EndOfStream):
             for _ in range(_SETTLING_FRAMES - 1):
                 image, _ = capture.next(FIRST_FRAME_S)

@@ -14,6 +14,7 @@ from drone_edge.core.options import MAX_SIDE_PX
 
 SMOOTH_FPS = 24  # up to here a faster mode helps tracking more than a larger one helps detection
 _MEDIA = ("video/x-h265", "video/x-h264", "image/jpeg", "video/x-raw")  # from most lossy to least
+_TELEMETRY_ROWS = 4
 _LOW_DEPTH_FORMATS = ("RGB15", "RGB16", "BGR15", "BGR16", "RGB8P")
 
 
@@ -93,10 +94,15 @@ def launches_for(modes: list[Mode], device_name: str) -> list[str]:
         if gst.has_element(argus.ELEMENT) and sensor.isdigit():
             return [argus.launch(int(sensor))]
         raise InputError(f"it has no mode that can be decoded; it offers {', '.join(map(str, modes)) or 'none'}")
-    best = max(usable, key=lambda mode: mode.priority)
+    best = max((mode for mode in usable if not _has_telemetry(mode, usable)), key=lambda mode: mode.priority)
     capture = f"v4l2src name=source ! {best.caps}"
     if best.media != "image/jpeg":
         return [capture]
     hardware = f"v4l2src name=source io-mode=2 ! {best.caps} ! jpegparse ! nvv4l2decoder mjpeg=1"
     software = f"{capture} ! jpegdec"
     return [hardware, software] if gst.has_element("nvv4l2decoder") else [software]
+
+
+def _has_telemetry(mode: Mode, modes: list[Mode]) -> bool:
+    """Return whether a mode is another with a few more rows, which a thermal module fills with numbers."""
+    return any(other.width == mode.width and 0 < mode.height - other.height <= _TELEMETRY_ROWS for other in modes)

@@ -8,6 +8,7 @@ import sys
 import typer
 
 from drone_edge.cli import (
+    accept_view,
     augment,
     bench,
     bridge,
@@ -37,6 +38,7 @@ for _command in (
     run.run,
     detect.detect,
     zones.zones,
+    accept_view.accept_view,
     export.export,
     calibrate.calibrate,
     build.build,

@@ -53,6 +53,7 @@ class CameraSettings(Zoning):
     password: SecretStr | None = None
     password_file: UserPath | None = None
     pose: _TypedPose | None = None
+    fixed: bool = True
 
 
 class Settings(AlertOptions, DetectorOptions, NodeName):

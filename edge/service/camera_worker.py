@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from drone_edge.alerts.events import EventBuilder
 from drone_edge.camera.live import Camera
-from drone_edge.camera.sight import SightCheck
+from drone_edge.camera.sight.check import SightCheck
 from drone_edge.core.frame import Frame
 from drone_edge.core.heartbeat import Heartbeat
 from drone_edge.pipeline import FrameResult, Pipeline
@@ -34,14 +34,19 @@ class CameraWorker:
     """Runs one camera's pipeline on the thread that calls `run`. No other thread touches the pipeline."""
 
     def __init__(
-        self, camera: Camera, model: CameraModel, reporter: CameraReporter, on_timing: Callable[[Timing], None]
+        self,
+        camera: Camera,
+        model: CameraModel,
+        sight: SightCheck,
+        reporter: CameraReporter,
+        on_timing: Callable[[Timing], None],
     ) -> None:
         self.camera = camera
         self.reporter = reporter
+        self.sight = sight
         self.monitor = CameraMonitor(camera)
         self._pipeline = model.pipeline
         self._on_timing = on_timing
-        self._sight_check = SightCheck(is_encoded=camera.source.kind in ("rtsp", "file"))
         self._heartbeat = Heartbeat(HUNG_S)
         self._awaiting_engine = model.pipeline.detector.awaiting_engine
         self._next_models: queue.Queue[tuple[CameraModel, threading.Event]] = queue.Queue(1)
@@ -91,7 +96,8 @@ class CameraWorker:
         started_s = time.monotonic()
         result = self._pipeline.process_frame(frame)
         busy_s = time.monotonic() - started_s
-        self.reporter.report(result)
+        if not self.sight.freeze.is_frozen:
+            self.reporter.report(result, is_aimed=self.sight.judgement.is_aimed)
         self._set_up_size = frame.image.size
 
         stages = self._pipeline.detector.stopwatch.lap()
@@ -101,12 +107,18 @@ class CameraWorker:
         for stage, seconds in (stages | {"inference": self._inference_s, "frame": latency_s}).items():
             self._on_timing(Timing(stage, self.camera.name, captured_s, seconds))
         self._check_sight(result)
-        self.monitor.note_result(result, self._pipeline, self._sight_check.sight, self._inference_s, latency_s)
+        self.monitor.note_result(result, self._pipeline, self.sight, self._inference_s, latency_s)
 
     def _check_sight(self, result: FrameResult) -> None:
-        check = self._sight_check
-        check.update(result.frame, is_tracking=bool(result.tracks))
+        """Check the frame. A frozen picture shows nothing of the present, so it has no alerts."""
+        freeze = self.sight.freeze
+        was_frozen = freeze.is_frozen
+        self.sight.update(result.frame, result.tracks, has_alert=bool(result.open_alerts))
+        if freeze.is_frozen and not was_frozen:
+            self.reporter.end_open_alerts()
+        elif was_frozen and not freeze.is_frozen:
+            self._pipeline.reset()
         time_s = result.frame.captured.monotonic_s
-        if check.sight == "frozen" and min(check.unchanged_s, time_s - self._reopened_s) > REOPEN_FROZEN_S:
+        if freeze.is_frozen and min(freeze.unchanged_s, time_s - self._reopened_s) > REOPEN_FROZEN_S:
             self._reopened_s = time_s
             self.camera.reopen()

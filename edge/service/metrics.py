@@ -80,7 +80,8 @@ class Metrics(Collector):
         counter = CounterMetricFamily
 
         def of_cameras(field: str) -> dict[tuple[str, ...], float]:
-            return {(name,): getattr(camera, field) for name, camera in health.cameras.items()}
+            values = {(name,): getattr(camera, field) for name, camera in health.cameras.items()}
+            return {labels: math.nan if value is None else value for labels, value in values.items()}
 
         statuses = {(status,): health.status == status for status in get_args(Status)}
         sights = {
@@ -92,6 +93,7 @@ class Metrics(Collector):
         table: list[tuple[Any, str, str, str, dict[Any, Any]]] = [
             (gauge, "status", "1 for the node's present status", "status", statuses),
             (gauge, "camera_sight", "1 for the camera's present sight", "camera sight", sights),
+            (gauge, "smallest_drone_pixels", "That would stand out now", "camera", of_cameras("smallest_drone_px")),
             (gauge, "frames_per_second", "Frames inferred, lately", "camera", of_cameras("fps")),
             (gauge, "canvases_per_frame", "Passes of the model, lately", "camera", of_cameras("canvases_per_frame")),
             (counter, "frames", "Frames inferred", "camera", of_cameras("frames")),

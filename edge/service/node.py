@@ -11,6 +11,8 @@ from importlib.metadata import version
 from drone_edge.camera.gst import Gst
 from drone_edge.camera.identity import DeviceRegistry
 from drone_edge.camera.live import Camera
+from drone_edge.camera.sight.check import SightCheck
+from drone_edge.camera.sight.store import ViewFile
 from drone_edge.clock import BOOT_ID
 from drone_edge.config.node_name import keep_node_name
 from drone_edge.config.settings import Settings
@@ -28,6 +30,7 @@ from drone_edge.service.model_manager import ModelManager, Reload
 from drone_edge.service.reporter import CameraReporter
 from drone_edge.service.sources import camera_sources
 from drone_edge.service.threads import ThreadGroup, join_all
+from drone_edge.service.view_keeper import ViewKeeper
 from drone_edge.service.zero_copy import checked_nvmm_mapper
 
 log = logging.getLogger(__name__)
@@ -82,6 +85,7 @@ class _Node:
         self._publisher = Publisher(settings, on_alert, self._time_alert)
         self._clip_folder = ClipFolder(settings.state_dir / "clips", settings.clips_mb * 1_000_000)
         self._workers = [self._make_worker(Camera(name, source, devices)) for name, source in sources.items()]
+        self._views = ViewKeeper({w.camera.name: (w.sight, self._view_file(w.camera)) for w in self._workers if w.sight.is_fixed})
         self._health = HealthReporter(self._workers, self._publisher, self._other_causes)
         self._metrics = Metrics(settings.metrics, self._health.assess) if settings.metrics else None
         self._announced_model: Model | None = None
@@ -99,13 +103,14 @@ class _Node:
             for worker in self._workers
         }
         evidence = [start("evidence", part.run) for worker in self._workers for part in worker.reporter.evidence]
+        views = start("views", self._views.run)
         models = start("models", partial(self._models.run, self._workers))
         systemd.notify("READY=1")
         try:
             self._supervise(stop, detection, capture)
         finally:
             systemd.notify("STOPPING=1")
-            self._stop_workers([*detection.values(), *capture.values(), models])
+            self._stop_workers([*detection.values(), *capture.values(), models, views])
             is_hurried = bool(self._threads.failures) or stop.is_set()
             self._stop_evidence(evidence, _EVIDENCE_END_S if is_hurried else LAST_DELIVERY_S)
             self._stop_delivery(delivery, HURRIED_DELIVERY_S if is_hurried else LAST_DELIVERY_S)
@@ -115,7 +120,14 @@ class _Node:
         model = self._models.loaded.for_camera(camera.name, builds_in_background=self._builds_in_background)
         clips = ClipRecorder(camera.name, self._clip_folder) if self._settings.clips_mb else None
         reporter = CameraReporter(camera.name, self._publisher, model.events, clips)
-        return CameraWorker(camera, model, reporter, self._time)
+        table = self._settings.camera_named(camera.name)
+        is_encoded = camera.source.is_on_network or camera.source.kind == "file"
+        sight = SightCheck(is_encoded=is_encoded, is_fixed=table.fixed, zoning=table)
+        return CameraWorker(camera, model, sight, reporter, self._time)
+
+    def _view_file(self, camera: Camera) -> ViewFile:
+        settings = self._settings
+        return ViewFile(settings.state_dir, camera.name, camera.source.address, settings.poses.get(camera.name))
 
     def _supervise(self, stop: threading.Event, detection: Threads, capture: Threads) -> None:
         failures = self._threads.failures
@@ -134,6 +146,7 @@ class _Node:
 
     def _stop_workers(self, threads: list[threading.Thread]) -> None:
         self._models.stop()
+        self._views.stop()
         for worker in self._workers:
             worker.reporter.close()
             worker.camera.stop()
@@ -197,6 +210,7 @@ class _Node:
             f"stopping after a failure: {failures[0]}" if failures else None,
             self._models.cause,
             self._zero_copy_fault,
+            self._views.fault,
             self._metrics.fault if self._metrics else None,
         ]
 

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 from drone_edge.alerts.engine import TrackAlert
 from drone_edge.alerts.events import EventBuilder
@@ -29,6 +30,7 @@ class CameraReporter:
         self._camera = camera
         self._publisher = publisher
         self._builder = builder
+        self._is_aimed = True
         self._lock = threading.RLock()
         self._open_alerts: Sequence[TrackAlert] = ()
         self._next_tracks_s = -math.inf
@@ -42,11 +44,12 @@ class CameraReporter:
         """Return why snapshots or clips are failing."""
         return [fault for part in self.evidence if (fault := part.fault)]
 
-    def report(self, result: FrameResult) -> None:
-        """Report one frame's result, unless the reporter is closed."""
+    def report(self, result: FrameResult, *, is_aimed: bool = True) -> None:
+        """Report one frame's result, unless the reporter is closed. Bearings and zones need `is_aimed`."""
         with self._lock:
             if self.is_closed:
                 return
+            self._is_aimed = is_aimed
             self._send_alerts(result.alerts)
             self._open_alerts = result.open_alerts
             self._send_tracks(result)
@@ -74,14 +77,20 @@ class CameraReporter:
             self.end_open_alerts()
             self.is_closed = True
 
+    @property
+    def _present_builder(self) -> EventBuilder:
+        return self._builder if self._is_aimed else replace(self._builder, poses={})
+
     def _send_alerts(self, alerts: Sequence[TrackAlert]) -> None:
         for alert in alerts:
-            self._publisher.send_alert(alert, self._builder)
+            self._publisher.send_alert(alert if self._is_aimed else replace(alert, zones=()), self._present_builder)
         self.snapshots.note(alerts)
 
     def _send_tracks(self, result: FrameResult) -> None:
         time_s = result.frame.captured.monotonic_s
         if result.tracks and time_s >= self._next_tracks_s:
             self._next_tracks_s = time_s + max(TRACKS_EVERY_S, len(result.tracks) / MAX_TRACKS_PER_S)
-            message = self._builder.tracks_message(self._camera, result.frame, result.tracks, result.classifications)
+            message = self._present_builder.tracks_message(
+                self._camera, result.frame, result.tracks, result.classifications
+            )
             self._publisher.send_once("tracks", message.model_dump_json())

@@ -27,7 +27,7 @@ def camera_source(settings: Settings, name: str) -> Source:
     if not camera.source:
         raise InputError(f"[cameras.{name}] has no source; those in `camera` are named cam0, cam1 and so on")
     source = Source.parse(camera.source, settings.password_of_camera(name))
-    if source.kind == "rtsp" and not source.login and (camera.password or camera.password_file):
+    if source.is_on_network and not source.login and (camera.password or camera.password_file):
         raise InputError(f"the password of {name} needs a user in its source, as in rtsp://viewer@camera/stream")
     try:
         _check(source)

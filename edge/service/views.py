@@ -27,7 +27,7 @@ def _view(settings: Settings, name: str, *, is_running: bool) -> View:
         from drone_edge.service.sources import camera_source
 
         source = camera_source(settings, name)
-        if is_running and source.kind not in ("rtsp", "file"):
+        if is_running and not (source.is_on_network or source.kind == "file"):
             raise DroneEdgeError("the service has it, and it allows only one reader")
         image = capture_still(source)
     except DroneEdgeError as error:

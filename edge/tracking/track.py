@@ -48,6 +48,7 @@ class Track:
     class_scores: dict[int, float] = field(default_factory=dict)
     detected_s: float = 0.0
     crop_due_s: float = -math.inf  # the focus scan spends no crop on the track before this time
+    priority: float = 0.5  # how likely it is to be a drone. A full tracker drops the lowest, and never an infinite one
 
     @property
     def id(self) -> str:

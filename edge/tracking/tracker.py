@@ -1,5 +1,6 @@
 """The multi-object tracker. Each camera has one, which serves both the focus scan and the alerts."""
 
+import heapq
 import math
 import uuid
 from itertools import count
@@ -13,6 +14,7 @@ from drone_edge.tracking.kalman import KalmanFilter
 from drone_edge.tracking.track import Track
 
 MAX_TRACKS = 1000
+MAX_DROPPED = 50  # in one frame, so that a track that takes another's place has time to be confirmed
 MAX_JUMP_PX = 150.0  # raising it lets a lost track take another object from farther away
 MAX_SPEED_PX_S = 1000.0  # widens that jump when frames are far apart
 _MAX_FRAME_S = 0.2  # the most time that one frame can stand for
@@ -34,6 +36,7 @@ class Tracker:
 
     def __init__(self) -> None:
         self.tracks: list[Track] = []
+        self.is_full = False  # whether the last frame had more objects than there is room for
         self._id_prefix = uuid.uuid4().hex[:12]
         self._numbers = count(1)
         self._time_s = -math.inf
@@ -51,9 +54,14 @@ class Tracker:
         kept = np.flatnonzero(~is_duplicate)
         jump_px = max(MAX_JUMP_PX, MAX_SPEED_PX_S * min(elapsed_s, 1))
         matches = associate(self.tracks, rows[kept, :4], kept >= len(detections), jump_px)
+        clear_count = int(np.searchsorted(kept, len(detections)))
+        dropped = self._make_room(clear_count - sum(index < clear_count for index in matches))
+        ended += dropped
 
         tracks_by_row = {}
         for index, row in enumerate(kept.tolist()):
+            if dropped and matches.get(index) in dropped:
+                continue
             x1, y1, x2, y2, score, class_id = rows[row].tolist()
             is_faint = row >= len(detections)
             if track := self._follow(matches.get(index), (x1, y1, x2, y2), is_faint):
@@ -79,6 +87,17 @@ class Tracker:
             self.tracks.append(track)
         return track
 
+    def _make_room(self, count: int) -> set[Track]:
+        """Remove and return the least likely tracks, if that is needed for this many new ones."""
+        excess = len(self.tracks) + count - MAX_TRACKS
+        self.is_full = excess > 0
+        if not self.is_full:
+            return set()
+        candidates = (track for track in self.tracks if track.priority < math.inf)
+        dropped = set(heapq.nsmallest(min(excess, MAX_DROPPED), candidates, key=_likelihood))
+        self.tracks = [track for track in self.tracks if track not in dropped]
+        return dropped
+
     def _remove_expired(self, time_s: float) -> list[Track]:
         """Return the tracks that end. An object that is still faintly there is followed by a new track."""
         ended, kept = [], []
@@ -92,3 +111,8 @@ class Tracker:
                 kept.append(track)
         self.tracks = kept
         return ended
+
+
+def _likelihood(track: Track) -> tuple[float, int]:
+    """Return a sort key. A track that has only been faint counts for nothing, and an older one goes first."""
+    return track.priority * bool(track.detected.hits) / track.detected.misses, track.number

@@ -3,22 +3,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drone_edge.camera.gst import has_element
 from drone_edge.camera.recording import read_frames
-from drone_edge.camera.sight import SightCheck
+from drone_edge.camera.sight.check import SightCheck
+from drone_edge.core.detections import Detection
 from drone_edge.core.frame import Frame, Timestamp
 from drone_edge.core.image import ImageBuffer
+from drone_edge.core.zones import Zoning
 from tests.support.media import record
 from tests.support.models import frame_of
+from tests.support.views import filmed, town
 
 SKY = np.linspace(120, 200, 180).astype(np.uint8)[:, None].repeat(320, 1)
 SCENE = np.random.default_rng(0).integers(40, 200, SKY.shape, np.uint8)
+LIGHT = Detection("drone", 0.9, (10, 10, 20, 20), "t-1")
 
 
 def sights(draw, seconds=5, fps=30, is_encoded=False, is_tracking=False):
     check, found = SightCheck(is_encoded=is_encoded), []
     for number in range(seconds * fps):
-        check.update(frame_of(draw(number), number, fps), is_tracking=is_tracking)
-        found.append(check.sight)
+        check.update(frame_of(draw(number), number, fps), [LIGHT] * is_tracking)
+        found.append(check.view)
     return found
 
 
@@ -82,9 +87,9 @@ def test_a_frozen_image_is_noticed_through_an_encoder(tmp_path):
     encoded = "imagefreeze num-buffers=300 ! video/x-raw,framerate=30/1 ! avenc_mpeg4 pass=quant quantizer=4 ! avimux"
     check, images = SightCheck(is_encoded=True), set()
     for frame in read_frames(record(f"{still} ! {encoded}", tmp_path / "frozen.avi")):
-        check.update(frame, is_tracking=False)
+        check.update(frame)
         images.add(frame.image.data.tobytes())
-    assert (len(images) > 1, check.sight) == (True, "frozen")
+    assert (len(images) > 1, check.view) == (True, "frozen")
 
 
 def test_neither_a_flash_nor_a_light_that_is_tracked_at_night_is_a_fault():
@@ -97,8 +102,8 @@ def test_levels_follow_the_range_of_the_video(luma, fault):
     data = np.repeat(np.uint8([luma, 128, 128]), 64 * 48)
     check, image = SightCheck(is_encoded=False), ImageBuffer(data, "NV12", 64, 48, (0, 64 * 48), (64, 64))
     for number in range(4):
-        check.update(Frame(image, number, Timestamp(number, 0)), is_tracking=False)
-    assert check.sight == fault
+        check.update(Frame(image, number, Timestamp(number, 0)))
+    assert check.view == fault
 
 
 def test_padding_that_changes_does_not_hide_a_frozen_picture():
@@ -106,5 +111,55 @@ def test_padding_that_changes_does_not_hide_a_frozen_picture():
     for number in range(120):
         rows = np.hstack([SCENE[:, :317], rng.integers(0, 255, (180, 35), np.uint8)])
         image = ImageBuffer(rows.ravel(), "GRAY8", 317, 180, (0,), (352,))
-        check.update(Frame(image, number, Timestamp(number / 30, 0)), is_tracking=False)
-    assert check.sight == "frozen"
+        check.update(Frame(image, number, Timestamp(number / 30, 0)))
+    assert check.view == "frozen"
+
+
+def with_clock(scene):
+    def draw(number):
+        pixels = scene.copy()
+        pixels[4:14, 4:80] = np.random.default_rng(number // 4).integers(0, 2, (10, 76)) * 255
+        return pixels
+
+    return draw
+
+
+def test_a_frozen_picture_is_noticed_under_a_running_clock():
+    found = sights(with_clock(SCENE), seconds=12, fps=4, is_tracking=True)
+    assert (found[36], found[-1]) == ("ok", "frozen")
+
+
+def test_a_still_sky_over_moving_traffic_is_not_frozen():
+    assert set(sights(with_clock(SKY), seconds=30, fps=4, is_encoded=True)) == {"ok"}
+
+
+def test_a_track_that_flies_beside_the_clock_shows_that_the_picture_is_live():
+    check = SightCheck(is_encoded=True)
+    for number in range(80):
+        flying = LIGHT._replace(box=(3 * number, 10, 3 * number + 10, 20))
+        check.update(frame_of(with_clock(SCENE)(number), number, 4), [flying])
+        assert check.view == "ok"
+
+
+@pytest.mark.parametrize("encoder", ["openh264enc gop-size=30 rate-control=bitrate bitrate=2000000 ! h264parse", "avenc_mpeg4 bitrate=500000", "jpegenc"])
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_a_frozen_picture_under_a_clock_is_told_from_a_still_one_through_an_encoder(tmp_path, encoder, is_frozen):
+    if not has_element(encoder.split()[0]):
+        pytest.skip(f"needs {encoder}")
+    frames = np.array([filmed(town(), 0 if is_frozen else number) for number in range(20 * 15)])
+    for number, pixels in enumerate(frames):
+        # At the top, H.264's prediction can carry the clock's changes into the whole picture.
+        pixels[-14:-4, 4:80] = np.random.default_rng(number // 15).integers(0, 2, (10, 76, 1)) * 255
+    frames.tofile(tmp_path / "raw")
+    raw = f"filesrc location={tmp_path}/raw ! rawvideoparse format=rgb width=384 height=216 framerate=15/1"
+    check = SightCheck(is_encoded=True)
+    for frame in read_frames(record(f"{raw} ! videoconvert ! {encoder} ! matroskamux", tmp_path / "clip.mkv")):
+        check.update(frame)
+    assert check.view == ("frozen" if is_frozen else "ok")
+
+
+def test_a_mask_over_the_whole_frame_is_a_fault():
+    for corners, view in [([[0, 0], [1, 0], [1, 1], [0, 1]], "masked"), ([[0, 0.1], [1, 0.1], [1, 1], [0, 1]], "ok")]:
+        check = SightCheck(is_encoded=False, zoning=Zoning(masks=[corners]))
+        check.update(frame_of(SKY, 0, 30))
+        assert check.view == view

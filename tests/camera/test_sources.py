@@ -10,6 +10,7 @@ from drone_edge.service.sources import camera_sources
 
 YUYV, JPEG = "video/x-raw,format=YUY2", "image/jpeg"
 HD, VGA = "width=1920,height=1080", "width=640,height=480"
+DEEP, UYVY = "video/x-raw,format=GRAY16_LE", "video/x-raw,format=UYVY"
 BAYER = f"video/x-bayer,format=rggb,{HD},framerate=30/1"
 
 
@@ -27,6 +28,14 @@ def launches(caps):
         ),
         (f"{JPEG},{HD},framerate=30/1; {YUYV},{HD},framerate=30/1", f"{YUYV},{HD},framerate=30/1"),
         (f"{YUYV},{VGA},framerate=60/1; {YUYV},{HD},framerate=25/1", f"{YUYV},{HD},framerate=25/1"),
+        (
+            f"{DEEP},width=160,height={{120,122}},framerate=9/1; {UYVY},width=160,height=120,framerate=9/1",
+            f"{DEEP},width=160,height=120,framerate=9/1",
+        ),
+        (
+            f"{DEEP},width=160,height=122,framerate=9/1; {UYVY},width=160,height=120,framerate=9/1",
+            f"{UYVY},width=160,height=120,framerate=9/1",
+        ),
         (f"{YUYV},width=[32,16384],height=[32,16384],framerate=[1/1,90/1]", f"{YUYV},{HD},framerate=30/1"),
     ],
 )

@@ -16,10 +16,11 @@ def rtsp_url(port):
 
 
 @contextmanager
-def rtsp_camera(port):
+def rtsp_camera(port, quirk=""):
     payloader = "openh264enc ! rtph264pay" if has_element("openh264enc") else "jpegenc ! rtpjpegpay"
     command = [sys.executable, Path(__file__).with_name("rtsp_server.py"), str(port), USER, PASSWORD, payloader]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+    command.append(quirk)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         try:
             assert server.stdout.readline() == b"ready\n"
             yield server

@@ -69,3 +69,20 @@ def test_faint_detections_leave_room_for_real_ones():
     tracker = Tracker()
     tracker.update(faint_dots(np.indices((40, 40)).reshape(2, -1).T * 20), 0)
     assert list(tracker.update(dots([(3000, 3000)]), 0.03).tracks_by_row) == [0]
+
+
+def test_a_full_tracker_drops_the_least_likely_tracks_and_says_so(monkeypatch):
+    monkeypatch.setattr("drone_edge.tracking.tracker.MAX_TRACKS", 3)
+
+    def objects(count):
+        return Detections(np.array([[400 * n, 0, 400 * n + 9, 9, 0.9, 0] for n in range(count)], np.float32))
+
+    tracker = Tracker()
+    tracker.update(objects(3), 0)
+    alerting, lamp, bird = tracker.tracks
+    alerting.priority, lamp.priority, bird.priority = np.inf, 0.01, 0.3
+    assert not tracker.is_full
+    update = tracker.update(objects(4), 0.03)
+    assert (update.ended, sorted(update.tracks_by_row), tracker.is_full) == ([lamp], [0, 2, 3], True)
+    tracker.update(objects(9), 0.06)
+    assert (alerting in tracker.tracks, len(tracker.tracks)) == (True, 3)

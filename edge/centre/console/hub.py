@@ -180,7 +180,9 @@ def _node_json(node: NodeRecord, missing_alerts: int, now_s: float) -> dict[str,
         "state": state,
         "causes": causes,
         "heard_s": node.health_s,
-        "cameras": {name: {"fps": camera.fps, "sight": camera.sight} for name, camera in cameras.items()},
+        "cameras": {
+            name: camera.model_dump(include={"fps", "sight", "smallest_drone_px"}) for name, camera in cameras.items()
+        },
         "backlog": node.health.backlog if node.health else 0,
         "missing": missing_alerts,
         "poses": {name: vars(pose) for name, pose in node.info.pose.items()} if node.info else {},

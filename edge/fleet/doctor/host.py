@@ -19,7 +19,7 @@ _FIX_READ_JOURNAL = f"read `journalctl -u {UNIT}`"
 
 _ELEMENTS = {
     "gstreamer1.0-plugins-base": "appsink decodebin videoconvert",
-    "gstreamer1.0-plugins-good": "v4l2src rtspsrc rtph264depay jpegdec videoflip",
+    "gstreamer1.0-plugins-good": "v4l2src rtspsrc souphttpsrc multipartdemux rtph264depay jpegdec videoflip",
     "gstreamer1.0-plugins-bad": "h264parse h265parse jpegparse",
     "gstreamer1.0-libav": "avdec_h264",
 }

@@ -20,6 +20,7 @@ _CAMERA_FIXES = {
     "v4l2": "check its cable, and that no other program holds it; /dev/v4l/by-id lists the cameras",
     "csi": "check its ribbon and its overlay in jetson-io.py, then sudo systemctl restart nvargus-daemon",
     "rtsp": "check its address, path, user and password, and that this box can reach it",
+    "http": "check its address, path, user and password, and that it sends Motion JPEG there",
     "gst": "try the pipeline with gst-launch-1.0",
     "file": "name a video file that this user can read",
 }
@@ -47,7 +48,7 @@ def check_cameras(settings: Settings, *, service_is_running: bool) -> Iterator[F
     for name, source in sources.items():
         try:
             notes = [_describe_modes(source)] if source.kind == "v4l2" else []
-            is_in_use = service_is_running and source.kind != "rtsp"
+            is_in_use = service_is_running and not source.is_on_network
             notes.append("the service has it" if is_in_use else _describe_first_frame(source))
             yield Finding("camera", "ok", f"{name} ({source}): {'; '.join(notes)}")
         except DroneEdgeError as error:

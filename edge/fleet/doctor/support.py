@@ -12,7 +12,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from drone_edge.config.settings import Settings
-from drone_edge.core.errors import DroneEdgeError
+from drone_edge.core.address import Address
+from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.files import read_text, replacing
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.installed import UNIT, is_installed
@@ -27,7 +28,7 @@ _SYSTEM_COMMANDS = {
 _SERVICE_COMMANDS = {
     "journal.txt": ["journalctl", "--no-pager", "--lines=5000", "--output=short-iso", f"--unit={UNIT}"]
 }
-_ADDRESS = re.compile(r"(?i)\b([a-z][a-z0-9]{1,15}://)(?:\S*@)?([\w.:\[\]-]*)[^\s\"')]*")
+_ADDRESS = re.compile(r"(?i)\b[a-z][a-z0-9]{1,15}://(?:\S*@)?[^\s\"')]*")
 _POSITION_KEYS = ("latitude_deg", "longitude_deg")
 
 
@@ -67,7 +68,14 @@ def redact(text: str, secrets: set[str]) -> str:
     """
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return _ADDRESS.sub(r"\1\2", text)
+    return _ADDRESS.sub(lambda found: _shown(found[0]), text)
+
+
+def _shown(url: str) -> str:
+    try:
+        return Address.parse(url).shown
+    except InputError:
+        return f"{url.partition('://')[0]}://..."
 
 
 def _redact_settings(value: Any, key: str = "") -> Any:
@@ -79,7 +87,9 @@ def _redact_settings(value: Any, key: str = "") -> Any:
     if key in _POSITION_KEYS:
         return HIDDEN
     if key in ("broker", "camera", "source") and isinstance(value, str) and not value.startswith("/dev/"):
-        return "gst:..." if value.startswith("gst:") else re.sub(r"(?s)(?<=://).*@|^[^/]*@", "", value)
+        if value.startswith("gst:"):
+            return "gst:..."
+        return _shown(value) if "://" in value else re.sub(r"(?s)^[^/]*@", "", value)
     return value
 
 

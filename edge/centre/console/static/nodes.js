@@ -30,7 +30,9 @@ export function showNodes(limit) {
 
 function fill(tile, name, nodeState) {
   const node = state.nodes.get(name), isSilent = ["offline", "stopped", "unknown"].includes(nodeState);
-  const rates = Object.entries(node.cameras).map(([camera, { fps }]) => fps && `${camera} ${fps.toFixed(0)} fps`);
+  const rates = Object.entries(node.cameras).map(([camera, { fps, smallest_drone_px: px }]) => (
+    fps && `${camera} ${fps.toFixed(0)} fps${px ? `, sees ${px.toFixed(1)} px` : ""}`
+  ));
   const figures = isSilent ? [node.heard_s && `Last report at ${timeOf(node.heard_s)}`] : [...rates, node.backlog && `${node.backlog} queued`];
   const missing = node.missing && `${node.missing} ${node.missing === 1 ? "alert" : "alerts"} missing`;
   tile.className = `tile ${nodeState}`;

@@ -1,0 +1,1 @@
+"""Whether a camera could see a drone."""

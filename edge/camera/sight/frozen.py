@@ -1,0 +1,117 @@
+"""Detect a picture that has stopped changing, even if the camera still draws a clock on it."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from drone_edge.core.detections import Detection, centres
+from drone_edge.core.image import ImageBuffer
+
+FROZEN_S = 3.0
+FROZEN_FEATURELESS_S = 15.0  # an encoder may repeat a featureless sky exactly until its next key frame
+FROZEN_UNDER_CAPTION_S = 10.0  # and it may repeat any still part of a scene
+CAPTION_FRACTION = 0.2  # of the height, at the top and at the bottom
+FEATURELESS_STEP = 12  # the largest difference between nearby pixels of a featureless image
+RECENT_HASHES = 48  # an encoder turns one frozen image into a cycle of a dozen or so
+_SAMPLE_BYTES = 400
+_MOVED_PX = 40  # the digits of a clock may be tracked too, but stay nearer than this
+
+
+class _Changes:
+    """Tells when something last had a value that it had not had lately."""
+
+    def __init__(self) -> None:
+        self.changed_s = -math.inf
+        self._hashes: deque[int] = deque(maxlen=RECENT_HASHES)
+
+    def is_new(self, *parts: np.ndarray) -> bool:
+        key = hash(tuple(part.tobytes() for part in parts))
+        if is_new := key not in self._hashes:
+            self._hashes.append(key)
+        return is_new
+
+
+class FreezeCheck:
+    """Finds whether each frame equals a recent one in every pixel, or in every pixel between its captions.
+
+    To save time, a sample of a few hundred bytes is compared first. Whole frames are read only while those repeat.
+    """
+
+    def __init__(self, *, is_encoded: bool) -> None:
+        self.is_frozen = False
+        self.unchanged_s = 0.0  # between the captions
+        self._is_encoded = is_encoded
+        self._sample = _Changes()
+        self._middle = _Changes()
+        self._whole = _Changes()
+        self._sample_repeated_s = -math.inf
+        self._is_featureless: tuple[bool, bool] | None = None  # the whole image, and its middle
+        self._first_centres: dict[str | None, np.ndarray] = {}
+
+    def update(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection]) -> None:
+        """Check the next frame. A track that moves shows that the picture is live."""
+        margin = int(CAPTION_FRACTION * image.height)
+        middle = image.brightness()[margin : image.height - margin]
+        step = max(math.isqrt(middle.size // _SAMPLE_BYTES), 1)
+        if not self._sample.is_new(middle[::step, ::step]):
+            self._sample_repeated_s = time_s
+        if time_s - self._sample_repeated_s > FROZEN_S:
+            self._note_change(time_s)
+        else:
+            self._compare_pixels(image, margin, time_s, tracks)
+        self.unchanged_s = time_s - self._middle.changed_s
+        self.is_frozen = self.unchanged_s >= FROZEN_S and self._is_long_enough(image, middle, time_s)
+
+    def _compare_pixels(self, image: ImageBuffer, margin: int, time_s: float, tracks: Sequence[Detection]) -> None:
+        top, middle, bottom = _checksums(image, margin)
+        if self._whole.is_new(*top, *middle, *bottom):
+            self._whole.changed_s = time_s
+        if self._middle.is_new(*middle) or self._has_moved(tracks):
+            self._middle.changed_s = time_s
+            self._is_featureless = None
+            self._first_centres = {}
+
+    def _note_change(self, time_s: float) -> None:
+        self._whole.changed_s = time_s
+        self._middle.changed_s = time_s
+        self._is_featureless = None
+
+    def _has_moved(self, tracks: Sequence[Detection]) -> bool:
+        now = centres(np.array([track.box for track in tracks]).reshape(-1, 4))
+        first = [self._first_centres.get(track.track_id, centre) for track, centre in zip(tracks, now, strict=True)]
+        self._first_centres = {track.track_id: centre for track, centre in zip(tracks, first, strict=True)}
+        return any(math.dist(*pair) > _MOVED_PX for pair in zip(first, now, strict=True))
+
+    def _is_long_enough(self, image: ImageBuffer, middle: np.ndarray, time_s: float) -> bool:
+        self._is_featureless = self._is_featureless or (_is_featureless(image.brightness()), _is_featureless(middle))
+        is_all_featureless, is_middle_featureless = self._is_featureless
+        needed_s = FROZEN_FEATURELESS_S if self._is_encoded and is_all_featureless else FROZEN_S
+        if time_s - self._whole.changed_s >= needed_s:
+            return True
+        return self.unchanged_s >= FROZEN_UNDER_CAPTION_S and not is_middle_featureless
+
+
+def _checksums(image: ImageBuffer, margin: int) -> list[list[np.ndarray]]:
+    """Return the sums of rows and columns of the top, the middle and the bottom of each plane.
+
+    Padding is left out, as it differs between a pool's buffers.
+    """
+    bands: list[list[np.ndarray]] = [[], [], []]
+    for plane, (component, samples) in {pair[0].plane: pair for pair in image.components()}.items():
+        start = image.offsets[plane]
+        stride = image.strides[plane]
+        rows = len(samples)
+        row_bytes = min(samples.shape[1] * component.step, stride)
+        words = np.ndarray((rows, row_bytes // 8), np.uint64, image.data, start, (stride, 8))
+        rest = np.ndarray((rows, row_bytes % 8), np.uint8, image.data, start + row_bytes // 8 * 8, (stride, 1))
+        top = -(-margin * rows // image.height)
+        for sums, band in zip(bands, (slice(top), slice(top, rows - top), slice(rows - top, rows)), strict=True):
+            sums += [words[band].sum(axis=0), words[band].sum(axis=1), rest[band]]
+    return bands
+
+
+def _is_featureless(plane: np.ndarray) -> bool:
+    levels = plane[::2, ::2].astype(np.int16)
+    return all(np.abs(np.diff(levels, axis=axis)).max(initial=0) <= FEATURELESS_STEP for axis in (0, 1))

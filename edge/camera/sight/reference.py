@@ -1,0 +1,129 @@
+"""The average of a camera's pictures, and how a new picture compares with its landmarks."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from drone_edge.camera.sight.picture import GRID, TILE_PX, TILES, Picture, centred_tiles, energy, joined_tiles, product
+
+FLAT_DETAIL = 0.012  # a tile with less is flat
+_MIN_DETAIL = 0.015  # of a landmark. A cloud has less for a good while before it has dissolved
+MIN_LANDMARKS = 10  # fewer tiles may be one aircraft
+SWAY = 0.02  # the part of the width or height by which a view may shift and still be in place
+_MIN_STEADINESS = 0.5  # the part of a tile's edges that must stay the same, for it to be a landmark
+_STRONG_TILES = 24  # more than a caption fills
+_MIN_RELATIVE_DETAIL = 0.25  # of the weakest of those
+_MIN_SHARPNESS = 0.02
+_MIN_CORRELATION = 0.45
+_WELL_MATCHED = 0.7  # of the landmarks; with fewer, a shift is searched for
+_CLEAR_LEAD = 0.2  # of a shift over staying in place. Along a bare horizon, every shift matches alike
+_LOST_FRACTION = 0.6  # the rest may be a caption, which no bag or fog hides
+
+_SHIFTS = np.meshgrid(*(np.fft.fftfreq(side, 1 / side).round().astype(int) for side in GRID), indexing="ij")
+_IS_SWAY = np.hypot(_SHIFTS[0] / GRID[0] * 9 / 16, _SHIFTS[1] / GRID[1]) <= SWAY
+
+
+class Comparison(NamedTuple):
+    """How a picture compares with a reference's landmarks. The first two are 1 if nothing has changed."""
+
+    contrast: float
+    sharpness: float
+    matched: float  # the fraction of the landmarks that are in place
+    is_shifted: bool  # whether they are found elsewhere
+    has_other_detail: bool  # whether the picture shows about as much, even if of something else
+
+
+def _zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
+    return np.zeros(shape, dtype)
+
+
+@dataclass
+class Reference:
+    """Averages pictures over `memory_s`. A landmark is a tile whose edges stay, unlike those of cloud or traffic."""
+
+    memory_s: float
+    age_s: float = 0.0
+    size: tuple[int, ...] = (0, 0)
+    levels: np.ndarray = field(default_factory=lambda: _zeros(*TILES))
+    colours: np.ndarray = field(default_factory=lambda: _zeros(2, *TILES))
+    edges: np.ndarray = field(default_factory=lambda: _zeros(*TILES, TILE_PX**2, dtype=np.complex64))
+    edge_energy: np.ndarray = field(default_factory=lambda: _zeros(*TILES))
+    detail: np.ndarray = field(default_factory=lambda: _zeros(*TILES))
+    sharpness: np.ndarray = field(default_factory=lambda: _zeros(*TILES))
+
+    def learn(self, picture: Picture, seconds: float) -> None:
+        """Add a picture that stands for this many seconds."""
+        self.age_s += seconds
+        weight = np.float32(min(seconds / min(self.age_s, self.memory_s), 1))
+        if tuple(self.size) != picture.size:
+            self.size = picture.size
+            self.sharpness = picture.sharpness.astype(np.float32)
+        self.edge_energy += weight * (energy(picture.edges) - self.edge_energy)
+        for name in ("levels", "colours", "edges", "detail", "sharpness"):
+            mean = getattr(self, name)
+            mean += weight * (getattr(picture, name) - mean)
+
+    def landmarks(self) -> np.ndarray | None:
+        """Return whether each tile is a landmark, or None if there are too few, as under an open sky."""
+        is_landmark = (energy(self.edges) > _MIN_STEADINESS * self.edge_energy) & (self.detail > _MIN_DETAIL)
+        # A sensor's own pattern is steady too, but faint, and it does not move with the camera.
+        is_landmark &= (
+            self.detail > _MIN_RELATIVE_DETAIL * np.sort(self.detail * is_landmark, axis=None)[-_STRONG_TILES]
+        )
+        return is_landmark if is_landmark.sum() >= MIN_LANDMARKS else None
+
+    def compare(self, picture: Picture) -> Comparison | None:
+        """Return how a picture compares, or None if there are no landmarks."""
+        if (is_landmark := self.landmarks()) is None:
+            return None
+        matched = self._matched(picture.edges, is_landmark)
+        is_shifted = False
+        detail = picture.detail
+        if matched < _WELL_MATCHED:
+            plane = joined_tiles(_evened(picture.edges))
+            scores = self._shift_scores(plane, is_landmark)
+            in_place, elsewhere = (
+                self._matched(_shifted(plane, np.where(is_allowed, scores, -np.inf)), is_landmark)
+                for is_allowed in (_IS_SWAY, ~_IS_SWAY)
+            )
+            matched = max(matched, in_place)
+            is_shifted = elsewhere > matched + _CLEAR_LEAD
+        is_sharp = is_landmark & (self.sharpness > _MIN_SHARPNESS)
+        can_compare_sharpness = is_sharp.sum() >= MIN_LANDMARKS and tuple(self.size) == picture.size
+        usual = np.sort(self.detail[is_landmark])
+        strongest = np.sort(detail, axis=None)[-len(usual) :]
+        return Comparison(
+            contrast=_kept(detail[is_landmark] / self.detail[is_landmark]),
+            sharpness=_kept(picture.sharpness[is_sharp] / self.sharpness[is_sharp]) if can_compare_sharpness else 1.0,
+            matched=matched,
+            is_shifted=is_shifted,
+            has_other_detail=_kept(strongest / usual) > 0.5,
+        )
+
+    def _matched(self, edges: np.ndarray, is_landmark: np.ndarray) -> float:
+        scale = np.sqrt(energy(edges) * energy(self.edges))
+        return float((product(edges, self.edges) > _MIN_CORRELATION * scale)[is_landmark].mean())
+
+    def _shift_scores(self, plane: np.ndarray, is_landmark: np.ndarray) -> np.ndarray:
+        """Return the correlation with the landmarks at each shift."""
+        landmarks = joined_tiles(_evened(self.edges) * is_landmark[..., None])
+        return np.fft.ifft2(np.fft.fft2(plane) * np.fft.fft2(landmarks).conj()).real
+
+
+def _evened(edges: np.ndarray) -> np.ndarray:
+    """Give every tile that has detail about the same weight, so that a caption cannot outvote the scene."""
+    return edges / (np.sqrt(energy(edges)) + np.float32(FLAT_DETAIL))[..., None]
+
+
+def _shifted(plane: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the tiles of a plane, after undoing the shift that has the best score."""
+    best = scores.argmax()
+    return centred_tiles(np.roll(plane, [-int(shifts.flat[best]) for shifts in _SHIFTS], (0, 1)))
+
+
+def _kept(ratios: np.ndarray) -> float:
+    """Return the ratio that `_LOST_FRACTION` of the tiles do not exceed."""
+    index = math.floor(_LOST_FRACTION * (len(ratios) - 1))
+    return float(np.partition(ratios, index)[index])

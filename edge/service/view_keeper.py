@@ -1,0 +1,65 @@
+"""Load and save the cameras' usual views, on a thread of its own so that a slow disk holds up no camera."""
+
+import copy
+import logging
+import threading
+import time
+from collections.abc import Mapping
+
+from drone_edge.camera.sight.check import SightCheck
+from drone_edge.camera.sight.store import ViewFile
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.25
+SAVE_EVERY_S = 900.0
+
+
+class ViewKeeper:
+    """Saves each view now and then, when it changes and at the end. It also acts on `drone-edge accept-view`."""
+
+    def __init__(self, checks: Mapping[str, tuple[SightCheck, ViewFile]]) -> None:
+        self.fault: str | None = None
+        self._checks = checks
+        self._stopped = threading.Event()
+        self._saved: dict[str, tuple[object, float]] = {}  # what was true of each camera when it was saved, and when
+        for check, file in checks.values():
+            check.usual = file.load()
+
+    def run(self) -> None:
+        """Keep the files up to date until `stop`."""
+        while not self._stopped.is_set():
+            self._poll(is_last=False)
+            self._stopped.wait(POLL_S)
+        self._poll(is_last=True)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _poll(self, *, is_last: bool) -> None:
+        for name, (check, file) in self._checks.items():
+            try:
+                if file.acceptance.exists():
+                    log.info("%s: its present view has been accepted", name)
+                    check.accept_view()
+                    self._save(name, check, file)
+                    file.acceptance.unlink()
+                elif is_last or self._is_due(name, check):
+                    self._save(name, check, file)
+            except OSError as error:
+                self.fault = f"a camera's usual view cannot be stored ({error.strerror})"
+
+    def _is_due(self, name: str, check: SightCheck) -> bool:
+        summary, saved_s = self._saved.get(name, (None, 0.0))
+        return summary != _summary(check) or time.monotonic() - saved_s > SAVE_EVERY_S
+
+    def _save(self, name: str, check: SightCheck, file: ViewFile) -> None:
+        self._saved[name] = _summary(check), time.monotonic()
+        file.save(copy.deepcopy(check.usual))
+        self.fault = None
+
+
+def _summary(check: SightCheck) -> object:
+    """Return what a restart must not forget. The first minutes of learning count, each as long as all before it."""
+    usual = check.usual
+    return check.view in ("ok", "frozen"), usual.has_moved, int(min(usual.recent.age_s, SAVE_EVERY_S)).bit_length()
