@@ -25,17 +25,15 @@ START_S = 12
 LIMIT_S = 20  # to report a fault, and to clear it
 HALMSTAD_CLIPS = 16
 MAX_SIDE_PX = 960
+NOT_FIXED = ("clear_108",)  # it is listed as fixed, but its view shifts by over 5% of its width
 
 
 def scenes(data: Path, split: str) -> list[Path]:
     """Return the clips of fixed cameras. Of Halmstad's, those in which the background is seen to stay still."""
     use = "train" if split == "train" else "measure"
     clips = json.loads((data / "field/clips.json").read_bytes())
-    field = [
-        data / "field" / c["file_name"]
-        for c in clips
-        if c["fixed_camera"] and c["use"] == use and c["subject"] != "multirotor"
-    ]
+    fixed = [clip for clip in clips if clip["fixed_camera"] and clip["use"] == use and clip["subject"] != "multirotor"]
+    field = [data / "field" / clip["file_name"] for clip in fixed if Path(clip["file_name"]).stem not in NOT_FIXED]
     videos = json.loads((data / f"halmstad/{split}.json").read_bytes())["videos"]
     paths = [data / "halmstad" / video["file_name"] for video in videos]
     still = (paths[index] for index in np.random.default_rng(0).permutation(len(paths)) if is_still(paths[index]))
@@ -85,12 +83,12 @@ def trial(folder: Path, scene: Path, name: str, seed: int, seconds: float, end_s
     return views(video)
 
 
-def measure_tamperings(folder: Path, paths: list[Path], count: int) -> None:
-    rng = np.random.default_rng(1)
+def measure_tamperings(folder: Path, paths: list[Path], count: int, first_seed: int = 0) -> None:
+    rng = np.random.default_rng(1 + first_seed)
     passed: Counter[str] = Counter()
     names: dict[str, list[str]] = defaultdict(list)
     start, end = START_S * FPS, (START_S + LIMIT_S) * FPS
-    for seed in range(count):
+    for seed in range(first_seed, first_seed + count):
         kind = tampering.TAMPERINGS[seed % len(tampering.TAMPERINGS)].__name__
         scene = paths[rng.integers(len(paths))]
         found = trial(folder, scene, kind, seed, START_S + 2 * LIMIT_S, START_S + LIMIT_S)
@@ -134,10 +132,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--split", choices=("train", "val"), default="val")
     parser.add_argument("--tamperings", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1000)
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     paths = scenes(args.data, args.split)
-    measure_tamperings(args.folder, paths, args.tamperings)
+    measure_tamperings(args.folder, paths, args.tamperings, args.seed)
     measure_false_faults(args.folder, paths)
     measure_cost(paths[0])
 

@@ -1,6 +1,7 @@
 """A camera that always offers its newest frame, and reopens its source when that fails."""
 
 import logging
+import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -51,6 +52,7 @@ class Camera:
         self._conversion_fault: str | None = None
         self._is_frozen = False
         self._uses_argus = False
+        self._first_frame_s: float = FIRST_FRAME_S
         self._stopper = Stopper()
         self._newest = NewestFrame()
         self._stopped = self._newest.stopped
@@ -143,7 +145,7 @@ class Camera:
         played_s = 0.0
         while True:
             try:
-                decoded = pipeline.pull(NEXT_FRAME_S if self._frames else FIRST_FRAME_S, self._stopped)
+                decoded = pipeline.pull(NEXT_FRAME_S, self._stopped) if self._frames else self._pull_first(pipeline)
             except EndOfStream:
                 return self._check_end(pipeline, self._frames, played_s)
             played_s = decoded.time_s or 0
@@ -157,6 +159,22 @@ class Camera:
             self._check_conversion()
             if self._is_frozen and pipeline.is_camera():
                 raise DroneEdgeError("the picture is frozen")
+
+    def _pull_first(self, pipeline: CapturePipeline) -> Decoded:
+        """Wait for the first frame. A network camera that was quick last time gets less time, until that proves short.
+
+        A server that is restarting may accept a connection, and then send nothing on it.
+        """
+        started_s = time.monotonic()
+        try:
+            decoded = pipeline.pull(self._first_frame_s, self._stopped)
+        except DroneEdgeError:
+            if time.monotonic() - started_s >= self._first_frame_s:
+                self._first_frame_s = FIRST_FRAME_S
+            raise
+        if self.source.is_on_network:
+            self._first_frame_s = min(NEXT_FRAME_S + math.floor(2 * (time.monotonic() - started_s)), FIRST_FRAME_S)
+        return decoded
 
     def _offer(self, frame: Frame | MakeFrame) -> None:
         self._frames += 1

@@ -24,9 +24,9 @@ def _option(kind: Any, help_text: str, metavar: str | None = None) -> Any:
 
 _OPTIONS = {
     "camera": _option(
-        list[str], "/dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a video file. May be repeated.", "SRC"
+        list[str], "/dev/videoN, csi://N, rtsp://..., http://..., gst:PIPELINE or a video file. May be repeated.", "SRC"
     ),
-    "camera_password_file": _option(Path, "Holds the password of the user in each rtsp:// address."),
+    "camera_password_file": _option(Path, "Holds the password of the user in each camera's address."),
     "model": ModelOption,
     "site": _option(str, "The site's name in topics. [default: default]"),
     "node": _option(str, "This box's name in topics. [default: the host's name]"),

@@ -85,7 +85,9 @@ class _Node:
         self._publisher = Publisher(settings, on_alert, self._time_alert)
         self._clip_folder = ClipFolder(settings.state_dir / "clips", settings.clips_mb * 1_000_000)
         self._workers = [self._make_worker(Camera(name, source, devices)) for name, source in sources.items()]
-        self._views = ViewKeeper({w.camera.name: (w.sight, self._view_file(w.camera)) for w in self._workers if w.sight.is_fixed})
+        self._views = ViewKeeper(
+            {w.camera.name: (w.sight, self._view_file(w.camera)) for w in self._workers if w.sight.is_fixed}
+        )
         self._health = HealthReporter(self._workers, self._publisher, self._other_causes)
         self._metrics = Metrics(settings.metrics, self._health.assess) if settings.metrics else None
         self._announced_model: Model | None = None

@@ -141,7 +141,14 @@ def test_a_track_that_flies_beside_the_clock_shows_that_the_picture_is_live():
         assert check.view == "ok"
 
 
-@pytest.mark.parametrize("encoder", ["openh264enc gop-size=30 rate-control=bitrate bitrate=2000000 ! h264parse", "avenc_mpeg4 bitrate=500000", "jpegenc"])
+@pytest.mark.parametrize(
+    "encoder",
+    [
+        "openh264enc gop-size=30 rate-control=bitrate bitrate=2000000 ! h264parse",
+        "avenc_mpeg4 bitrate=500000",
+        "jpegenc",
+    ],
+)
 @pytest.mark.parametrize("is_frozen", [True, False])
 def test_a_frozen_picture_under_a_clock_is_told_from_a_still_one_through_an_encoder(tmp_path, encoder, is_frozen):
     if not has_element(encoder.split()[0]):

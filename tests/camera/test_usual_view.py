@@ -113,8 +113,23 @@ def test_an_ordinary_change_is_no_fault(change, hours):
     assert set(camera_that_knows(TOWN, hours).show(change, 200)) == {"ok"}
 
 
+@pytest.mark.parametrize("view", ["covered", "fogged", "blurred"])
+def test_a_scene_in_which_nothing_stays_is_checked_too(view):
+    alter = {
+        "covered": lambda x: veiled(x, 80),
+        "fogged": lambda x: veiled(x, 170, 0.2),
+        "blurred": lambda x: blurred(x, 4),
+    }
+    camera = Camera()
+    assert set(camera.show(lambda second: town(second), 40)) == {"ok"}
+    assert camera.show(lambda second: alter[view](town(second)), 20)[-1] == view
+    assert camera.show(TOWN, 4)[-1] == "ok"
+
+
 def test_sharp_clouds_that_dissolve_in_place_are_no_fault():
-    assert set(camera_that_knows(TOWN).show(lambda second: veiled(TOWN, sky(), max(1 - second / 250, 0)), 400)) == {"ok"}
+    assert set(camera_that_knows(TOWN).show(lambda second: veiled(TOWN, sky(), max(1 - second / 250, 0)), 400)) == {
+        "ok"
+    }
 
 
 @pytest.mark.parametrize("px_per_s", [0.02, 0.3, 1, 3, 20])

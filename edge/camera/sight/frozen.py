@@ -19,14 +19,12 @@ _SAMPLE_BYTES = 400
 _MOVED_PX = 40  # the digits of a clock may be tracked too, but stay nearer than this
 
 
-class _Changes:
-    """Tells when something last had a value that it had not had lately."""
-
+class _RecentHashes:
     def __init__(self) -> None:
-        self.changed_s = -math.inf
         self._hashes: deque[int] = deque(maxlen=RECENT_HASHES)
 
-    def is_new(self, *parts: np.ndarray) -> bool:
+    def add(self, *parts: np.ndarray) -> bool:
+        """Add the hash of some values, and return whether it was new."""
         key = hash(tuple(part.tobytes() for part in parts))
         if is_new := key not in self._hashes:
             self._hashes.append(key)
@@ -43,10 +41,12 @@ class FreezeCheck:
         self.is_frozen = False
         self.unchanged_s = 0.0  # between the captions
         self._is_encoded = is_encoded
-        self._sample = _Changes()
-        self._middle = _Changes()
-        self._whole = _Changes()
+        self._sample = _RecentHashes()
+        self._middle = _RecentHashes()
+        self._whole = _RecentHashes()
         self._sample_repeated_s = -math.inf
+        self._middle_changed_s = -math.inf
+        self._whole_changed_s = -math.inf
         self._is_featureless: tuple[bool, bool] | None = None  # the whole image, and its middle
         self._first_centres: dict[str | None, np.ndarray] = {}
 
@@ -55,27 +55,27 @@ class FreezeCheck:
         margin = int(CAPTION_FRACTION * image.height)
         middle = image.brightness()[margin : image.height - margin]
         step = max(math.isqrt(middle.size // _SAMPLE_BYTES), 1)
-        if not self._sample.is_new(middle[::step, ::step]):
+        if not self._sample.add(middle[::step, ::step]):
             self._sample_repeated_s = time_s
         if time_s - self._sample_repeated_s > FROZEN_S:
             self._note_change(time_s)
         else:
             self._compare_pixels(image, margin, time_s, tracks)
-        self.unchanged_s = time_s - self._middle.changed_s
+        self.unchanged_s = time_s - self._middle_changed_s
         self.is_frozen = self.unchanged_s >= FROZEN_S and self._is_long_enough(image, middle, time_s)
 
     def _compare_pixels(self, image: ImageBuffer, margin: int, time_s: float, tracks: Sequence[Detection]) -> None:
         top, middle, bottom = _checksums(image, margin)
-        if self._whole.is_new(*top, *middle, *bottom):
-            self._whole.changed_s = time_s
-        if self._middle.is_new(*middle) or self._has_moved(tracks):
-            self._middle.changed_s = time_s
+        if self._whole.add(*top, *middle, *bottom):
+            self._whole_changed_s = time_s
+        if self._middle.add(*middle) or self._has_moved(tracks):
+            self._middle_changed_s = time_s
             self._is_featureless = None
             self._first_centres = {}
 
     def _note_change(self, time_s: float) -> None:
-        self._whole.changed_s = time_s
-        self._middle.changed_s = time_s
+        self._whole_changed_s = time_s
+        self._middle_changed_s = time_s
         self._is_featureless = None
 
     def _has_moved(self, tracks: Sequence[Detection]) -> bool:
@@ -88,7 +88,7 @@ class FreezeCheck:
         self._is_featureless = self._is_featureless or (_is_featureless(image.brightness()), _is_featureless(middle))
         is_all_featureless, is_middle_featureless = self._is_featureless
         needed_s = FROZEN_FEATURELESS_S if self._is_encoded and is_all_featureless else FROZEN_S
-        if time_s - self._whole.changed_s >= needed_s:
+        if time_s - self._whole_changed_s >= needed_s:
             return True
         return self.unchanged_s >= FROZEN_UNDER_CAPTION_S and not is_middle_featureless
 

@@ -12,6 +12,7 @@ TILE_PX = 8
 GRID = (TILES[0] * TILE_PX, TILES[1] * TILE_PX)  # of the thumbnail, whatever the image's size
 _SAMPLES = 3  # along each side of a thumbnail's pixel
 _FINE_STEP_PX = 2  # sharpness is measured over this many of the image's own pixels
+_STRONGER_TILES = slice(-40, -16)
 _MONOCHROME = 0.75  # the mean chroma of a camera in its infrared mode is below this
 # The standard deviation that noise of 1 gives a second difference, and the thumbnail's edges.
 _FINE_NOISE = 6**0.5
@@ -57,6 +58,11 @@ class Picture:
             detail=np.sqrt(edge_energy.clip(0)) / brightness,
             sharpness=np.sqrt((fine_energy - 1.5 * noise_energy).clip(0)) / brightness,
         )
+
+    @property
+    def overall(self) -> np.ndarray:
+        """The detail and the sharpness of the stronger tiles, wherever they are. The strongest may be a caption."""
+        return np.sort([self.detail.ravel(), self.sharpness.ravel()])[:, _STRONGER_TILES].mean(axis=1)
 
     @property
     def is_monochrome(self) -> bool:

@@ -52,6 +52,7 @@ class Reference:
     edge_energy: np.ndarray = field(default_factory=lambda: _zeros(*TILES))
     detail: np.ndarray = field(default_factory=lambda: _zeros(*TILES))
     sharpness: np.ndarray = field(default_factory=lambda: _zeros(*TILES))
+    overall: np.ndarray = field(default_factory=lambda: _zeros(2))
 
     def learn(self, picture: Picture, seconds: float) -> None:
         """Add a picture that stands for this many seconds."""
@@ -60,8 +61,9 @@ class Reference:
         if tuple(self.size) != picture.size:
             self.size = picture.size
             self.sharpness = picture.sharpness.astype(np.float32)
+            self.overall[1] = picture.overall[1]
         self.edge_energy += weight * (energy(picture.edges) - self.edge_energy)
-        for name in ("levels", "colours", "edges", "detail", "sharpness"):
+        for name in ("levels", "colours", "edges", "detail", "sharpness", "overall"):
             mean = getattr(self, name)
             mean += weight * (getattr(picture, name) - mean)
 
@@ -73,6 +75,12 @@ class Reference:
             self.detail > _MIN_RELATIVE_DETAIL * np.sort(self.detail * is_landmark, axis=None)[-_STRONG_TILES]
         )
         return is_landmark if is_landmark.sum() >= MIN_LANDMARKS else None
+
+    def compare_overall(self, picture: Picture) -> tuple[float, float]:
+        """Return the contrast and the sharpness that a picture has kept, wherever its detail is, as in moving cloud."""
+        is_known = self.overall > (_MIN_DETAIL, _MIN_SHARPNESS if tuple(self.size) == picture.size else np.inf)
+        contrast, sharpness = np.divide(picture.overall, self.overall, np.ones(2), where=is_known).tolist()
+        return contrast, sharpness
 
     def compare(self, picture: Picture) -> Comparison | None:
         """Return how a picture compares, or None if there are no landmarks."""

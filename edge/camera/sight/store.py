@@ -46,7 +46,7 @@ class ViewFile:
 def _decode(stored: np.lib.npyio.NpzFile) -> UsualView:
     def value(key: str) -> object:
         array = stored[key]
-        return array if array.ndim > 1 else array.tolist()
+        return array if array.dtype in (np.float32, np.complex64) else array.tolist()
 
     usual = UsualView(**{name: stored[name].item() for name in _FLAGS})
     for name in _REFERENCES:
