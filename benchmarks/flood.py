@@ -19,7 +19,6 @@ from drone_edge.service.node import run_node
 _REQUEST = {"type": "receipt", "session": "s", "consumer": "flood", "request": {"snapshots": ["t"] * 64}}
 # Each has a message, and the seconds between two of them. The slow ones stay just under the node's limit.
 FLOODS = {
-    "None": None,
     "Junk, 5,000 a second": ("junk", 0.0002),
     "Junk of 30 kB, 90 a second": (json.dumps(list(range(5000))), 0.011),
     "Requests, 5,000 a second": (json.dumps(_REQUEST), 0.0002),
@@ -27,7 +26,7 @@ FLOODS = {
 }
 
 
-def measure(video: Path, flood: tuple[str, float] | None) -> tuple[int, float, float]:
+def measure(video: Path, flood: tuple[str, float] | None, subtopic: str = "requests") -> tuple[int, float, float]:
     """Return the frames of one run, their median latency in ms, and the process's CPU time for each in ms."""
     timings: list[Timing] = []
     with ExitStack() as stack:
@@ -37,7 +36,17 @@ def measure(video: Path, flood: tuple[str, float] | None) -> tuple[int, float, f
         settings = Settings(camera=[str(video)], broker=f"{HOST}:{port}", state_dir=folder, require_subscriber=False)
         if flood:
             message, delay_s = flood
-            command = ["mosquitto_pub", "-h", HOST, "-p", str(port), "-t", f"{settings.topic}/requests", "-m", message]
+            command = [
+                "mosquitto_pub",
+                "-h",
+                HOST,
+                "-p",
+                str(port),
+                "-t",
+                f"{settings.topic}/{subtopic}",
+                "-m",
+                message,
+            ]
             flooder = stack.enter_context(
                 subprocess.Popen([*command, "--repeat", "10000000", "--repeat-delay", str(delay_s)])
             )
@@ -55,9 +64,10 @@ def main() -> None:
     video = parser.parse_args().video
     logging.disable()
     measure(video, None)  # to warm up
-    print("| Flood | Frames | Latency, ms | CPU for a frame, ms |\n|---|---|---|---|")
+    print("| Flood | Topic | Frames | Latency, ms | CPU for a frame, ms |\n|---|---|---|---|---|")
     for name, flood in FLOODS.items():
-        print("| {} | {} | {:.1f} | {:.1f} |".format(name, *measure(video, flood)))
+        for subtopic in ("elsewhere", "requests"):  # the first shows what the broker and the sender alone cost
+            print("| {} | {} | {} | {:.1f} | {:.1f} |".format(name, subtopic, *measure(video, flood, subtopic)))
 
 
 if __name__ == "__main__":

@@ -80,12 +80,15 @@ def end_event(last: AlertEvent, epoch: str, sequence: int) -> AlertEvent:
 
 def outgoing_payload(stored: bytes, topic: str, captured_s: float | None, now_s: float) -> bytes:
     """Put a stored event under the node's present name, and mark it if it is late. An unknown delay counts as late."""
+    is_late = captured_s is None or now_s - captured_s > LATE_S
+    if not is_late and f'"source":"{topic}"'.encode() in stored:
+        return stored
     try:
         event = AlertEvent.model_validate_json(stored)
     except ValidationError:  # a damaged one goes as it is, so that the centre can report it
         return stored
     event.source = topic
-    if captured_s is None or now_s - captured_s > LATE_S:
+    if is_late:
         event.data.late = True
         event.data.delay_s = None if captured_s is None else round(now_s - captured_s, 1)
     return event.model_dump_json().encode()

@@ -78,6 +78,11 @@ class Changes(NamedTuple):
     removed: list[Entry]
     open_alerts: dict[str, bytes | None]  # None for a track that has ended
 
+    @property
+    def has_run(self) -> bool:
+        """Whether the clock and the centre are written too. They are left out where a new alert awaits the commit."""
+        return bool(self.updated or self.state.is_closed or not self.added)
+
 
 class OutboxFile:
     """Loads and saves an outbox. A file that is corrupt is replaced by what can be salvaged from it.
@@ -111,7 +116,6 @@ class OutboxFile:
         state = changes.state
         with db:
             db.executemany("REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?)", map(self._message_row, changes.added))
-            db.executemany("REPLACE INTO deliveries VALUES (?, ?, ?)", map(self._delivery_row, changes.updated))
             for table in ("messages", "deliveries") if changes.removed else ():
                 ids = [(entry.id + self._id_offset,) for entry in changes.removed]
                 db.executemany(f"DELETE FROM {table} WHERE id = ?", ids)
@@ -121,6 +125,9 @@ class OutboxFile:
                 else:
                     db.execute("DELETE FROM open_alerts WHERE track_id = ?", (track_id,))
             db.execute("UPDATE state SET (epoch, sequence, discarded) = (?, ?, ?)", state[:3])
+            if not changes.has_run:
+                return
+            db.executemany("REPLACE INTO deliveries VALUES (?, ?, ?)", map(self._delivery_row, changes.updated))
             run = state.is_closed, time.monotonic() + self._clock_offset_s, *(state.centre or (None, None))
             db.execute("UPDATE run SET (is_closed, clock_s, centre, confirmed_unix_s) = (?, ?, ?, ?)", run)
 

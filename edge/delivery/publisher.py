@@ -136,6 +136,7 @@ class Publisher:
         self._session.poll()
         self._sender.poll()
         self._responder.poll(has_clash=self._subscription.has_clash)
+        self._storage.start_sync()
         self._report_stored()
         if (fault := self._session.fault) and fault != self._logged_fault:
             log.warning("%s; queueing alerts", fault)

@@ -99,6 +99,9 @@ class Storage:
         self._last_number.update(self.outbox.sequence)
         if not self._writer.is_busy and self._is_write_due():
             self._start_write(is_closing=False)
+
+    def start_sync(self) -> None:
+        """Have the disk keep what has been written. Call it after sending, which it would otherwise slow."""
         if not (self._syncer.is_busy or self.fault) and self.synced_id < self._written_id:
             self._syncer.start(self._file.sync, partial(self._on_synced, self._written_id))
 
@@ -169,8 +172,9 @@ class Storage:
         with self._noting_failure():
             job.result()
             self._written_id = self._started_id
-            self._written_state = changes.state
-            self._written_s = time.monotonic()
+            if changes.has_run:
+                self._written_state = changes.state
+                self._written_s = time.monotonic()
             self._keep_in_cache(changes.added)
             self._note_success()
             return

@@ -116,7 +116,7 @@ def test_a_zeroed_page_costs_only_its_own_alerts_and_they_are_counted(full_outbo
     zero_page(folder, page % ((folder / "outbox.sqlite").stat().st_size // PAGE))
     with opened(folder) as storage:
         add(storage.outbox, "end", "next")
-        wait_until(lambda: storage.poll() or storage.synced_id == storage.outbox.last_id)
+        wait_until(lambda: storage.poll() or storage.start_sync() or storage.synced_id == storage.outbox.last_id)
         events = contents(storage)
         assert len({event["id"] for event in events}) == len(events) >= 1993
         assert len(events) + storage.outbox.discarded == 2001

@@ -74,7 +74,9 @@ def opened(state_dir, max_bytes=MAX_BYTES):
 
 def settle(storage):
     """Wait until the disk has everything, or has failed."""
-    wait_until(lambda: storage.poll() or storage.fault or storage.synced_id == storage.outbox.last_id)
+    wait_until(
+        lambda: storage.poll() or storage.start_sync() or storage.fault or storage.synced_id == storage.outbox.last_id
+    )
 
 
 def contents(storage):

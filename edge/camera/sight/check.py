@@ -12,7 +12,7 @@ from drone_edge.core.detections import Detection
 from drone_edge.core.frame import Frame
 from drone_edge.core.zones import Zoning
 
-EXPOSURE_EVERY_S = 0.5
+BAD_EXPOSURE_EVERY_S = 0.5
 BAD_EXPOSURE_S = 2.0  # a camera adjusts to a passing shadow or flash in less
 VIEW_EVERY_S = 2.0
 FIRST_VIEWS_EVERY_S = 0.5  # until there is something to compare with
@@ -39,7 +39,7 @@ class SightCheck:
         """Check the next frame. A camera that is tracking something is never black or washed out."""
         time_s = frame.captured.monotonic_s
         self.freeze.update(frame.image, time_s, tracks)
-        if time_s - self._exposure_checked_s >= EXPOSURE_EVERY_S:
+        if time_s - self._exposure_checked_s >= (VIEW_EVERY_S if self._exposure == "ok" else BAD_EXPOSURE_EVERY_S):
             self._exposure_checked_s = time_s
             found = "ok" if tracks else exposure(frame.image)
             if found != self._exposure:

@@ -77,7 +77,7 @@ def smallest_drone_px(picture: Picture, comparison: Comparison | None) -> float 
     """
     contrast = min(comparison.contrast, 1) if comparison else 1
     sharpness = min(comparison.sharpness / max(contrast, 0.01), 1) if comparison else 1
-    signal = 0.5 * float(np.percentile(picture.levels, 75)) * contrast
+    signal = 0.5 * float(np.sort(picture.levels, axis=None)[3 * picture.levels.size // 4]) * contrast
     needed = 6 + 3 * picture.noise
     if signal < 1.02 * needed:
         return None
