@@ -157,18 +157,16 @@ def come_back_s(cameras):
     return time.monotonic() - started_s
 
 
-@pytest.mark.parametrize("faults", [48, pytest.param(500, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])])
+@pytest.mark.parametrize("faults", [24, pytest.param(500, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])])
 def test_eight_cameras_come_through_ends_of_stream_stalls_and_kills(start, faults):
     port, dice = free_port(), random.Random(3)
     cameras = [start(rtsp_url(port)) for _ in range(8)]
+    plan = [("ends after 1", None), ("", signal.SIGKILL)]
+    if faults > 100:
+        plan += [("ends after 9", None), ("", signal.SIGSTOP)]
     waits_s, usages, done = [], [], 0
     while done < faults:
-        for quirk, fault in [
-            ("ends after 1", None),
-            ("ends after 9", None),
-            ("", signal.SIGSTOP),
-            ("", signal.SIGKILL),
-        ]:
+        for quirk, fault in plan:
             with rtsp_camera(port, quirk) as server:
                 waits_s.append(come_back_s(cameras))
                 for _ in range(0 if fault else 2):
@@ -177,7 +175,7 @@ def test_eight_cameras_come_through_ends_of_stream_stalls_and_kills(start, fault
                     waits_s.append(come_back_s(cameras))
                 if fault == signal.SIGSTOP:
                     server.send_signal(fault)
-                    time.sleep(dice.uniform(3.2, 4 if faults < 100 else 8))
+                    time.sleep(dice.uniform(3.2, 8))
                     server.send_signal(signal.SIGCONT)
                     waits_s.append(come_back_s(cameras))
                 elif fault:

@@ -15,7 +15,7 @@ from tests.support.command import drone_edge
         ("run --camera /dev/null", 2, "not a V4L2 capture device"),
         ("run --camera lost.mp4", 2, "cannot open lost.mp4: no such file"),
         ("run --camera gst:nonesuch", 2, 'no element "nonesuch"'),
-        ("run --camera http://me:secret@x", 2, "not http://"),
+        ("run --camera ftp://me:secret@x", 2, "not ftp://"),
         ("run --camera csi://0 --model LICENSE", 2, "cannot use the model LICENSE"),
         ("run --camera csi://0 --site a/+", 2, "site: a name is"),
         ("run --camera gst:videotestsrc --state-dir LICENSE", 2, "cannot use the state folder"),

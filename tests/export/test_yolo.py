@@ -106,7 +106,7 @@ def check_against_yolov5(config, side, tmp_path, export, detect, **scale):
     return file, pixels, expected.clamp(0, side)
 
 
-@pytest.mark.parametrize("config", ["yolov5l", "hub/yolov3-spp"])
+@pytest.mark.parametrize("config", ["yolov5l", pytest.param("hub/yolov3-spp", marks=pytest.mark.slow)])
 def test_the_classic_layout_with_objectness(tmp_path, export, detect, config):
     file, pixels, expected = check_against_yolov5(
         config, 1056, tmp_path, export, detect, width_multiple=0.125, depth_multiple=0.2

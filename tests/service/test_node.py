@@ -57,7 +57,7 @@ def test_a_node_with_no_camera_present_is_blind_and_keeps_trying(node, monkeypat
 
 def test_a_frozen_camera_is_reopened(node, monkeypatch):
     monkeypatch.setattr(camera_worker, "REOPEN_FROZEN_S", 0.5)
-    monkeypatch.setattr("drone_edge.camera.sight.FROZEN_S", 0.5)
+    monkeypatch.setattr("drone_edge.camera.sight.frozen.FROZEN_S", 0.5)
     monkeypatch.setattr(health, "PUBLISH_EVERY_S", 0.2)
     node(live_pattern("smpte100"), min_score=1).wait_for_health(lambda report: report["cameras"]["cam0"]["reconnects"])
 
