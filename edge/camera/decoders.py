@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drone_edge.camera.gst import Gst
+from drone_edge.camera.gst import Gst, factory_name
 from drone_edge.core.errors import DroneEdgeError
 
 _ONE_CORE_PIXELS = 1920 * 1088  # one core decodes this much at a camera's rate
@@ -41,13 +41,13 @@ class DecoderWatch:
         return HardwareDecoderError(f"{self.hardware} cannot decode it ({problem.rstrip('.')})")
 
     def _add(self, element: Any) -> None:
-        if self._paced and _factory_name(element).startswith("avdec_") and element.find_property("thread-type"):
+        if self._paced and factory_name(element).startswith("avdec_") and element.find_property("thread-type"):
             element.get_static_pad("sink").add_probe(Gst.PadProbeType.EVENT_DOWNSTREAM, _limit_threads)
         self._watch(element)
 
     def _watch(self, element: Any) -> None:
         if _is_hardware(element.get_factory()):
-            self.hardware = _factory_name(element)
+            self.hardware = factory_name(element)
             element.get_static_pad("sink").add_probe(Gst.PadProbeType.BUFFER, self._note_data)
 
     def _note_data(self, *_: object) -> Any:
@@ -97,10 +97,6 @@ def is_in_hardware_decoder(element: Any) -> bool:
             return True
         element = element.get_parent()
     return False
-
-
-def _factory_name(element: Any) -> str:
-    return factory.get_name() if (factory := element.get_factory()) else ""
 
 
 def _is_hardware(factory: Any) -> bool:

@@ -22,7 +22,18 @@ try:
 except (ImportError, ValueError) as error:
     raise DroneEdgeError(f"GStreamer's Python bindings are missing ({error}); see docs/install.md") from None
 
-__all__ = ["NVMM", "GLib", "Gst", "GstApp", "GstVideo", "has_element", "mapped", "offer_pool", "parse_launch"]
+__all__ = [
+    "NVMM",
+    "GLib",
+    "Gst",
+    "GstApp",
+    "GstVideo",
+    "factory_name",
+    "has_element",
+    "mapped",
+    "offer_pool",
+    "parse_launch",
+]
 
 NVMM = "memory:NVMM"
 _EGL_ELEMENTS = ("nvvidconv", "nvv4l2decoder", "nvarguscamerasrc")
@@ -32,6 +43,11 @@ _library = ctypes.CDLL("libgstreamer-1.0.so.0")
 def has_element(name: str) -> bool:
     """Return whether a GStreamer element is installed."""
     return Gst.ElementFactory.find(name) is not None
+
+
+def factory_name(element: Any) -> str:
+    """Return what kind of element this is, such as `rtspsrc`, or nothing if no factory made it."""
+    return factory.get_name() if (factory := element.get_factory()) else ""
 
 
 def parse_launch(description: str) -> Any:

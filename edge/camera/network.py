@@ -7,7 +7,7 @@ from http.client import HTTPConnection, HTTPSConnection, InvalidURL
 from typing import Any
 from urllib.parse import urlsplit
 
-from drone_edge.camera.gst import Gst
+from drone_edge.camera.gst import Gst, factory_name
 from drone_edge.core.errors import DroneEdgeError
 
 _UNSUPPORTED_TRANSPORT = 461
@@ -47,7 +47,7 @@ def explain(message: Any) -> DroneEdgeError | None:
         for name in ("rtsp-status-code", "http-status-code")
         if details and details.has_field(name)
     ]
-    factory = message.src.get_factory().get_name() if isinstance(message.src, Gst.Element) else ""
+    factory = factory_name(message.src) if isinstance(message.src, Gst.Element) else ""
     has_no_stream = factory == "rtspsrc" and error.matches(Gst.StreamError.quark(), Gst.StreamError.CODEC_NOT_FOUND)
     if has_no_stream or _UNSUPPORTED_TRANSPORT in codes:
         return TransportError("the camera offers its video by neither TCP nor UDP")

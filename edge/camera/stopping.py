@@ -1,12 +1,9 @@
 """Stop a GStreamer pipeline without waiting for one that hangs."""
 
-import logging
 import threading
 from collections.abc import Callable
 
 from drone_edge.core.errors import DroneEdgeError
-
-log = logging.getLogger(__name__)
 
 STOP_S = 1.5
 MAX_ABANDONED = 16  # of one camera. Each keeps a few threads and its decoder's memory

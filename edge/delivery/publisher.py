@@ -123,7 +123,7 @@ class Publisher:
 
     def _run_tasks(self) -> None:
         """Wait a little for a task, and run it and those that are already behind it."""
-        is_busy = self._responder.has_requests or self._storage.sendable_id < self.outbox.last_id
+        is_busy = self._responder.has_requests or self._storage.is_holding_messages
         with suppress(queue.Empty):
             for index in range(_BATCH):
                 self._tasks.get(block=not index, timeout=_SHORT_TICK_S if is_busy else _TICK_S)()

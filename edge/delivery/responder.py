@@ -65,7 +65,7 @@ class Responder:
             self._outbox.set_centre(None)
         now = time.monotonic()
         self._requests = {key: each for key, each in self._requests.items() if now - each[1] < REQUEST_LIFE_S}
-        is_alert_next = self._storage.sendable_id < self._outbox.last_id or self._session.room <= 0
+        is_alert_next = self._storage.is_holding_messages or self._session.room <= 0
         if not self._requests or self._packet_id or now < self._next_reply_s or is_alert_next:
             return
         self._next_reply_s = now + REPLY_INTERVAL_S

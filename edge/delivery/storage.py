@@ -74,6 +74,11 @@ class Storage:
         return self.outbox.last_id if self.fault or is_slow else self._written_id
 
     @property
+    def is_holding_messages(self) -> bool:
+        """Whether a message waits to be written before it is sent."""
+        return self.sendable_id < self.outbox.last_id
+
+    @property
     def can_read(self) -> bool:
         return time.monotonic() - self._read_failed_s > RETRY_S
 

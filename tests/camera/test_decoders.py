@@ -18,7 +18,7 @@ from drone_edge.core import backoff
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.demo.mosquitto import free_port
 from tests.camera import nvidia
-from tests.camera.test_live import start
+from tests.support.camera import start_camera
 from tests.support.media import record, wait_until
 from tests.support.rtsp import rtsp_camera, rtsp_url
 
@@ -55,7 +55,7 @@ def test_a_file_is_read_whole(hardware, stack, tmp_path, caplog, encode, inner, 
     assert times == pytest.approx([number / 30 for number in range(20)], abs=0.002)
     assert caplog.text.count(TOOK_OVER) == 1
 
-    camera, numbers = start(stack, str(path)), []
+    camera, numbers = start_camera(stack, str(path)), []
     while not camera.is_finished:
         numbers += [frame.number] if (frame := camera.take(1)) else []
     assert numbers == sorted(set(numbers))
@@ -69,7 +69,7 @@ def test_rtsp(hardware, stack, monkeypatch, fault, frames):
     monkeypatch.setattr(live, "FIRST_FRAME_S", 2)
     monkeypatch.setattr(live, "NEXT_FRAME_S", 1)
     stack.enter_context(rtsp_camera(port := free_port()))
-    camera = start(stack, rtsp_url(port))
+    camera = start_camera(stack, rtsp_url(port))
     assert wait_until(lambda: camera.fallbacks, 60)[0].startswith(TOOK_OVER)
     uses, reconnects = hardware.uses, camera.reconnects
     camera.reopen()
@@ -84,7 +84,7 @@ def test_the_launches_of_an_mjpeg_camera(hardware, stack, monkeypatch):
     launches = v4l2.launches_for([v4l2.Mode("image/jpeg", None, 320, 240, v4l2.Fraction(30))], "video0")
     launches = [f"videotestsrc is-live=true ! jpegenc ! {launch.partition('!')[2]}" for launch in launches]
     monkeypatch.setattr(Source, "launches", lambda _: launches)
-    camera = start(stack, "gst:camera")
+    camera = start_camera(stack, "gst:camera")
     assert camera.take(20).image.size == capture_still(camera.source).size == (320, 240)
     assert camera.fallbacks == [f"{TOOK_OVER}Failed to process frame)"]
 
@@ -92,10 +92,10 @@ def test_the_launches_of_an_mjpeg_camera(hardware, stack, monkeypatch):
 def test_a_camera_that_is_absent_refuses_or_stalls_keeps_its_hardware_decoder(hardware, stack, monkeypatch):
     hardware.frames = math.inf
     monkeypatch.setattr(live, "NEXT_FRAME_S", 1)
-    camera = start(stack, rtsp_url(port := free_port()))
+    camera = start_camera(stack, rtsp_url(port := free_port()))
     wait_until(lambda: camera.reconnects > 2)
     server = stack.enter_context(rtsp_camera(port))
-    refused = start(stack, f"rtsp://ops.cam:wrong@127.0.0.1:{port}/cam")
+    refused = start_camera(stack, f"rtsp://ops.cam:wrong@127.0.0.1:{port}/cam")
     wait_until(lambda: refused.reconnects > 2)
     assert "authorized" in refused.fault.lower()
     assert not refused._decoder.software

@@ -15,6 +15,7 @@ from drone_edge.camera.source import Source
 from drone_edge.core import backoff
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.demo.mosquitto import free_port
+from tests.support.camera import start_camera
 from tests.support.media import square_video, wait_until
 from tests.support.process import usage
 from tests.support.rtsp import rtsp_camera, rtsp_url
@@ -26,22 +27,13 @@ def stack():
         yield stack
 
 
-def start(stack, text):
-    camera = Camera("cam0", Source.parse(text))
-    thread = threading.Thread(target=camera.capture)
-    thread.start()
-    stack.callback(thread.join)
-    stack.callback(camera.stop)
-    return camera
-
-
 def serve(stack, port):
     return stack.enter_context(rtsp_camera(port))
 
 
 @pytest.mark.parametrize("turns", [8, pytest.param(300, marks=pytest.mark.slow)])
 def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted(stack, turns):
-    camera, frames = start(stack, "gst:videotestsrc is-live=true"), []
+    camera, frames = start_camera(stack, "gst:videotestsrc is-live=true"), []
     for _ in range(turns):
         dropped = camera.dropped
         frames.append(camera.take(20))
@@ -59,7 +51,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted(stack, turns)
 def test_frames_that_nobody_takes_are_neither_converted_nor_copied(stack, monkeypatch):
     conversions, convert = [], Converter.convert
     monkeypatch.setattr(Converter, "convert", lambda *arguments: conversions.append(1) or convert(*arguments))
-    camera, copies = start(stack, "gst:videotestsrc is-live=true ! video/x-raw,format=BGRx,framerate=100/1"), []
+    camera, copies = start_camera(stack, "gst:videotestsrc is-live=true ! video/x-raw,format=BGRx,framerate=100/1"), []
     camera.take(20)
     camera.importer.upload = lambda image: copies.append(1) or image
     wait_until(lambda: camera.dropped >= 30)
@@ -69,7 +61,7 @@ def test_frames_that_nobody_takes_are_neither_converted_nor_copied(stack, monkey
 
 
 def test_the_frame_that_the_reader_is_due_to_take_is_copied_while_it_is_busy(stack, monkeypatch):
-    camera, threads = start(stack, "gst:videotestsrc is-live=true"), []
+    camera, threads = start_camera(stack, "gst:videotestsrc is-live=true"), []
     camera.take(20)
     camera.importer.upload = lambda image: threads.append(threading.current_thread()) or image
     monkeypatch.setattr(Pace, "note_arrival", lambda *_: True)
@@ -93,7 +85,7 @@ def test_a_steady_readers_frames_are_predicted_exactly(turn_ms):
 
 
 def test_a_frame_that_cannot_be_converted_reopens_the_source(stack, monkeypatch):
-    camera = start(stack, "gst:videotestsrc is-live=true ! video/x-raw,format=BGRx")
+    camera = start_camera(stack, "gst:videotestsrc is-live=true ! video/x-raw,format=BGRx")
     camera.take(20)
 
     def fail(*_):
@@ -106,7 +98,7 @@ def test_a_frame_that_cannot_be_converted_reopens_the_source(stack, monkeypatch)
 
 
 def test_a_file_plays_at_its_own_pace_and_ends(stack, tmp_path):
-    camera = start(stack, str(square_video(tmp_path / "a.webm", seconds=1)))
+    camera = start_camera(stack, str(square_video(tmp_path / "a.webm", seconds=1)))
     times = []
     while not camera.is_finished:
         if frame := camera.take(10):
@@ -117,7 +109,7 @@ def test_a_file_plays_at_its_own_pace_and_ends(stack, tmp_path):
 
 
 def test_a_file_waits_while_its_first_frame_is_worked_on(stack, tmp_path):
-    camera = start(stack, str(square_video(tmp_path / "a.webm", seconds=1)))
+    camera = start_camera(stack, str(square_video(tmp_path / "a.webm", seconds=1)))
     assert camera.take(10).number == 0
     time.sleep(1.5)  # the slow work, which outlasts the file
     assert camera.take(10).number < 10
@@ -126,7 +118,7 @@ def test_a_file_waits_while_its_first_frame_is_worked_on(stack, tmp_path):
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_rtsp_is_reopened_after_its_server_dies_or_freezes(stack, fault):
     port = free_port()
-    camera = start(stack, rtsp_url(port))
+    camera = start_camera(stack, rtsp_url(port))
     wait_until(lambda: camera.fault)
     server = serve(stack, port)
     assert camera.take(20).image.size == (320, 240)
@@ -144,7 +136,7 @@ def test_rtsp_is_reopened_after_its_server_dies_or_freezes(stack, fault):
 def test_a_wrong_password_is_reported_but_not_logged(stack, caplog):
     port = free_port()
     serve(stack, port)
-    camera = start(stack, f"rtsp://ops.cam:MARKER@127.0.0.1:{port}/cam")
+    camera = start_camera(stack, f"rtsp://ops.cam:MARKER@127.0.0.1:{port}/cam")
     assert "authorized" in wait_until(lambda: camera.fault).lower()
     assert "MARKER" not in caplog.text + camera.fault
 
@@ -156,7 +148,7 @@ def test_200_failed_connects_leak_nothing_and_frames_then_resume(stack, monkeypa
     gc.disable()  # what only a collection frees would pile up for hours in the field
     stack.callback(gc.enable)
     port, usages = free_port(), []
-    camera = start(stack, rtsp_url(port))
+    camera = start_camera(stack, rtsp_url(port))
     for attempts in (20, 220):
         wait_until(lambda attempts=attempts: camera.reconnects >= attempts, 120)
         usages.append(usage())
@@ -173,7 +165,7 @@ def test_a_csi_camera_is_retried_until_argus_restarts_and_then_ends_the_process(
     monkeypatch.setattr(argus, "SOCKET", tmp_path / "argus_socket")
     monkeypatch.setattr(backoff, "DELAYS_S", (0.05,))
     failing = "gst:videotestsrc is-live=true num-buffers=1"
-    camera, other = Camera("cam0", Source.parse(f"{failing} name={argus.ELEMENT}")), start(stack, failing)
+    camera, other = Camera("cam0", Source.parse(f"{failing} name={argus.ELEMENT}")), start_camera(stack, failing)
     capture = stack.enter_context(ThreadPoolExecutor(1)).submit(camera.capture)
     stack.callback(camera.stop)
     wait_until(lambda: camera.reconnects > 1)

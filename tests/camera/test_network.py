@@ -7,6 +7,7 @@ import ssl
 import threading
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -21,6 +22,7 @@ from drone_edge.core import backoff
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.demo.mosquitto import free_port
 from drone_edge.fleet.doctor.support import redact
+from tests.support.camera import start_camera
 from tests.support.fleet import certify
 from tests.support.http_camera import LOGIN, http_camera
 from tests.support.media import wait_until
@@ -30,16 +32,8 @@ from tests.support.rtsp import rtsp_camera, rtsp_url
 
 @pytest.fixture
 def start():
-    def started(text):
-        camera = Camera("cam0", Source.parse(text))
-        thread = threading.Thread(target=camera.capture)
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(camera.stop)
-        return camera
-
     with ExitStack() as stack:
-        yield started
+        yield partial(start_camera, stack)
 
 
 @pytest.mark.parametrize(
