@@ -163,6 +163,7 @@ class Pipeline:
                 alerts = self._alert_engine.update(visible, tracked.ended, frame)
                 visible = {track: self._as_alerted(track, classified) for track, classified in visible.items()}
                 self._prioritise(visible)
+                self._prioritise_tentative(tracked, detections)
                 self._frames += 1
                 self._latest = frame.captured
                 return self._result(frame, detections, tracked, visible, alerts)
@@ -245,6 +246,12 @@ class Pipeline:
         for track, classification in visible.items():
             track.priority = math.inf if self._alert_engine.is_open(track) else classification.drone_confidence
             track.crop_due_s = self._verifier.next_visit_s(track) if classification.class_id is None else -math.inf
+
+    def _prioritise_tentative(self, tracked: TrackerUpdate, detections: Detections) -> None:
+        """Give each track that is too new to be classified the detector's score for a drone."""
+        for row, track in tracked.tracks_by_row.items():
+            if not track.is_confirmed:
+                track.priority = track.latest_score * (int(detections.rows[row, 5]) in self.policy.drone_classes)
 
     def _relabel(self, raw: Detections, tracked: TrackerUpdate, visible: Mapping[Track, Classification]) -> Detections:
         """Give each detection its track's class, and drop duplicates, clutter and unverified weak drones."""

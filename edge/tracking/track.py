@@ -47,6 +47,7 @@ class Track:
     # Each class's score summed over time, and the time in which the track was detected. Both decay.
     class_scores: dict[int, float] = field(default_factory=dict)
     detected_s: float = 0.0
+    latest_score: float = 0.0
     crop_due_s: float = -math.inf  # the focus scan spends no crop on the track before this time
     priority: float = 0.5  # how likely it is to be a drone. A full tracker drops the lowest, and never an infinite one
 
@@ -102,4 +103,5 @@ class Track:
         weight_s = frame_s if self.detected.hits else 0.0
         self.class_scores[class_id] = self.class_scores.get(class_id, 0.0) + score * weight_s
         self.detected_s += weight_s
+        self.latest_score = score
         self.detected.add_hit(time_s)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from drone_edge.core.detections import centres, overlaps
+from drone_edge.inference.focus.budget import choose_tracks
 from drone_edge.inference.focus.crops import MIN_WIDTH_PX, Crop, crops_around
 from drone_edge.inference.focus.motion import MotionDetector
 from drone_edge.inference.focus.packing import Packer
@@ -16,8 +17,6 @@ from drone_edge.plugins.preprocess import Rect
 from drone_edge.tracking.track import Track
 
 CROPS_PER_MEGAPIXEL = 3  # in each frame for candidates, and as many for motion; the sweep finds what they leave
-LOST_AFTER_MISSES = 6
-LOST_EVERY_FRAMES = 3  # how often a lost track gets a crop
 OVERVIEW_EVERY_S = 0.25
 BUSY_FRACTION = 0.5  # a scene is busy once its crops take this much of the frame's pixels
 BUSY_MEMORY_S = 0.5  # that fraction is averaged over about this long
@@ -34,7 +33,8 @@ class Planner:
         self._frame_size = (masked.shape[1], masked.shape[0])
         self._sweep = Sweep(masked, sweep_s or default_period_s(self._frame_size))
         self._motion = MotionDetector(masked)
-        self._max_crops = math.ceil(CROPS_PER_MEGAPIXEL * max(masked.size / 1e6, 1))
+        self._megapixels = max(masked.size / 1e6, 1)
+        self._max_crops = math.ceil(CROPS_PER_MEGAPIXEL * self._megapixels)
         self._candidates = _NO_BOXES
         self._cropped_fraction = 0.0
         self._time_s = -math.inf
@@ -88,9 +88,9 @@ class Planner:
         return crops + self._overview()
 
     def _track_boxes(self, tracks: Sequence[Track], elapsed_s: float) -> np.ndarray:
-        """Return the predicted boxes of the tracks that are due a crop, and are inside the frame."""
-        due = [track for track in tracks if track.crop_due_s <= self._time_s and not _is_skipped_as_lost(track)]
-        boxes = np.reshape([track.predicted_box(elapsed_s) for track in due], (-1, 4))
+        """Return the predicted boxes of the tracks that get a crop, and are inside the frame."""
+        chosen = choose_tracks(tracks, self._time_s, self._megapixels)
+        boxes = np.reshape([track.predicted_box(elapsed_s) for track in chosen], (-1, 4))
         return boxes[((boxes[:, 2:] > 0) & (boxes[:, :2] < self._frame_size)).all(axis=1)]
 
     def _overview(self) -> list[Crop]:
@@ -119,11 +119,6 @@ class Planner:
             packer.place(Crop.filling(piece, (piece.width, piece.height)))
             left_px -= progress_px
         return packer
-
-
-def _is_skipped_as_lost(track: Track) -> bool:
-    misses = track.matched.misses
-    return misses > LOST_AFTER_MISSES and misses % LOST_EVERY_FRAMES != 0
 
 
 def _pixels(crops: list[Crop]) -> int:
