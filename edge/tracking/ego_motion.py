@@ -1,6 +1,7 @@
 """Measure the camera's own motion, so that a pan or a swaying pole is not taken for flight."""
 
 import math
+import statistics
 
 import numpy as np
 
@@ -35,9 +36,10 @@ class EgoMotion:
         if len(best) < _MIN_INLIERS:
             return None
         shifts = _phase_correlate(before[best], now[best])
-        median = np.median(shifts.real) + 1j * np.median(shifts.imag)
-        inliers = shifts[np.abs(shifts - median) < 0.3 + 0.1 * abs(median)]
-        return complex(inliers.mean()) * step if len(inliers) >= max(_MIN_INLIERS, 0.6 * len(best)) else None
+        # Plain Python is faster than NumPy on so few values.
+        median = complex(statistics.median(shifts.real.tolist()), statistics.median(shifts.imag.tolist()))
+        inliers = [shift for shift in shifts.tolist() if abs(shift - median) < 0.3 + 0.1 * abs(median)]
+        return sum(inliers) / len(inliers) * step if len(inliers) >= max(_MIN_INLIERS, 0.6 * len(best)) else None
 
 
 def _cut_tiles(thumbnail: np.ndarray) -> np.ndarray:

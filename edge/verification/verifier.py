@@ -39,6 +39,7 @@ class Verifier:
         self._sampler = CropSampler()
         self._logits: dict[Track, ClassLogits] = {}
         self._turns: dict[Track, _Turn] = {}
+        self._decided: dict[Track, Classification] = {}  # if the verifier decides, as of the network's last run
 
     def observe(self, tracks: Sequence[Track], frame: Frame, cropper: Cropper | None = None) -> None:
         """Sample some of the tracks that a frame shows, if samples are due, and run the network on them."""
@@ -48,6 +49,8 @@ class Verifier:
 
     def classify(self, track: Track) -> Classification:
         """Classify a track, from all that has been observed of it."""
+        if decided := self._decided.get(track):
+            return decided
         logits = self._logits.get(track)
         return self._classifier.classify(track, logits.evidence if logits else None)
 
@@ -63,6 +66,7 @@ class Verifier:
         for track in tracks:
             self._logits.pop(track, None)
             self._turns.pop(track, None)
+            self._decided.pop(track, None)
 
     def _take_turns(self, tracks: Sequence[Track], time_s: float) -> list[Track]:
         """Choose the tracks to sample: those that have waited longest, with likely drones moved ahead."""
@@ -75,8 +79,8 @@ class Verifier:
             self._turns[track].samples_left -= 1
         return chosen
 
-    def _sample(self, tracks: Sequence[Track], frame: Frame, cropper: Cropper | None) -> list[ClassLogits]:
-        """Add a sample to each track's history, and return the logits that the network should update."""
+    def _sample(self, tracks: Sequence[Track], frame: Frame, cropper: Cropper | None) -> list[Track]:
+        """Add a sample to each track's history, and return the tracks that the network should run on."""
         boxes = [track.box for track in tracks]
         samples = self._sampler.sample(boxes, frame.image, frame.captured.monotonic_s, cropper)
         due = []
@@ -89,15 +93,18 @@ class Verifier:
                 logits = self._logits[track] = ClassLogits(TrackHistory(sample))
             # Each input shares most of its crops with the last, so after the first second every other one is enough.
             if logits.history.count <= 10 or (logits.history.count + track.number) % 2:
-                due.append(logits)
+                due.append(track)
         return due
 
-    def _run_network(self, due: Sequence[ClassLogits], time_s: float) -> None:
+    def _run_network(self, due: Sequence[Track], time_s: float) -> None:
         if not due:
             return
-        columns = zip(*(logits.history.inputs for logits in due), strict=True)
+        columns = zip(*(self._logits[track].history.inputs for track in due), strict=True)
         inputs = {name: np.array(column, np.float32) for name, column in zip(INPUTS, columns, strict=True)}
         batch = self._network.run(inputs)
         with host_lock:
-            for logits, outputs in zip(due, batch, strict=True):
+            for track, outputs in zip(due, batch, strict=True):
+                logits = self._logits[track]
                 logits.add(outputs, time_s)
+                if self._policy.defers_to_verifier:
+                    self._decided[track] = self._classifier.classify(track, logits.evidence)
