@@ -52,10 +52,16 @@ def gpu(make_gpu):
     gpu.close()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_journals(tmp_path_factory):
+    """A node's journal outlives it, and in /dev/shm it would outlive the test run too."""
+    os.environ["DRONE_EDGE_JOURNAL_DIR"] = str(tmp_path_factory.mktemp("journals"))
+
+
 @pytest.fixture(autouse=True)
 def private_settings(monkeypatch, tmp_path):
     """No test reads the user's settings, or writes to the user's state folder."""
-    for name in [name for name in os.environ if name.startswith("DRONE_EDGE_")]:
+    for name in [name for name in os.environ if name.startswith("DRONE_EDGE_") and name != "DRONE_EDGE_JOURNAL_DIR"]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 

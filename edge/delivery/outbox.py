@@ -20,6 +20,7 @@ SNAPSHOT, UPDATE, NEW_OR_END = range(3)
 _DELIVERED = -1
 
 MakeEvent = Callable[[str, int], AlertEvent]  # from an epoch and a sequence number
+OnAlert = Callable[[str, int, float | None, bytes], None]  # an epoch, a sequence number, a capture time and a payload
 _sequence = attrgetter("sequence")
 
 
@@ -74,6 +75,7 @@ class Outbox:
         self.open_alerts: dict[str, bytes] = {}  # the last alert of each track that this run has yet to end
         self.entries: dict[int, Entry] = {}
         self.last_id = 0
+        self.on_alert: OnAlert = lambda *_: None  # when an alert has got its number
         self.on_change: Callable[[Entry], None] = lambda _: None  # when an entry is sent, confirmed or removed
         self._max_bytes = max_bytes
         self._live: deque[tuple[Entry, float]] = deque()  # recent alerts, each with the time it was added
@@ -109,19 +111,25 @@ class Outbox:
         """Number an alert and add it. One without a capture time is not live."""
         event = make_event(self.epoch, self.sequence + 1)
         self.sequence += 1
+        self.on_alert(self.epoch, self.sequence, captured_s, self.add_event(event, captured_s, now_s))
+        return event
+
+    def add_event(self, event: AlertEvent, captured_s: float | None, now_s: float) -> bytes:
+        """Add an alert that already has its number, and return its payload."""
         self.last_id += 1
-        track_id = event.data.track_id
+        data = event.data
+        track_id = data.track_id
         payload = event.model_dump_json().encode()
         if event.type.endswith("end"):
             self.open_alerts.pop(track_id, None)
         else:
             self.open_alerts[track_id] = payload
         priority = UPDATE if event.type.endswith("update") else NEW_OR_END
-        entry = Entry(self.last_id, priority, track_id, len(payload), payload, self.epoch, self.sequence, captured_s)
+        entry = Entry(self.last_id, priority, track_id, len(payload), payload, data.epoch, data.sequence, captured_s)
         if captured_s is not None:
             self._live.append((entry, now_s))
         self._add(entry, now_s)
-        return event
+        return payload
 
     def add_snapshot(self, track_id: str, jpeg: bytes, now_s: float) -> None:
         self.last_id += 1

@@ -78,11 +78,6 @@ class Changes(NamedTuple):
     removed: list[Entry]
     open_alerts: dict[str, bytes | None]  # None for a track that has ended
 
-    @property
-    def has_run(self) -> bool:
-        """Whether the clock and the centre are written too. They are left out where a new alert awaits the commit."""
-        return bool(self.updated or self.state.is_closed or not self.added)
-
 
 class OutboxFile:
     """Loads and saves an outbox. A file that is corrupt is replaced by what can be salvaged from it.
@@ -125,8 +120,6 @@ class OutboxFile:
                 else:
                     db.execute("DELETE FROM open_alerts WHERE track_id = ?", (track_id,))
             db.execute("UPDATE state SET (epoch, sequence, discarded) = (?, ?, ?)", state[:3])
-            if not changes.has_run:
-                return
             db.executemany("REPLACE INTO deliveries VALUES (?, ?, ?)", map(self._delivery_row, changes.updated))
             run = state.is_closed, time.monotonic() + self._clock_offset_s, *(state.centre or (None, None))
             db.execute("UPDATE run SET (is_closed, clock_s, centre, confirmed_unix_s) = (?, ?, ?, ?)", run)

@@ -25,7 +25,7 @@ from drone_edge.delivery.subscription import RequestSubscription
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
-_SHORT_TICK_S = 0.01  # while an alert waits for the disk, or a request for its turn
+_SHORT_TICK_S = 0.01  # while a request waits for its turn
 _DISCONNECT_S = 0.5
 _BATCH = 256  # tasks between two turns of sending
 _MAX_UNREPORTED = 10_000  # alerts that await `on_stored` while the disk hangs
@@ -123,10 +123,10 @@ class Publisher:
 
     def _run_tasks(self) -> None:
         """Wait a little for a task, and run it and those that are already behind it."""
-        is_busy = self._responder.has_requests or self._storage.is_holding_messages
+        tick_s = _SHORT_TICK_S if self._responder.has_requests else _TICK_S
         with suppress(queue.Empty):
             for index in range(_BATCH):
-                self._tasks.get(block=not index, timeout=_SHORT_TICK_S if is_busy else _TICK_S)()
+                self._tasks.get(block=not index, timeout=tick_s)()
 
     def _poll(self) -> None:
         """Let each part act. Their order is their priority on the connection."""
@@ -136,7 +136,7 @@ class Publisher:
         self._session.poll()
         self._sender.poll()
         self._responder.poll(has_clash=self._subscription.has_clash)
-        self._storage.start_sync()
+        self._storage.save()
         self._report_stored()
         if (fault := self._session.fault) and fault != self._logged_fault:
             log.warning("%s; queueing alerts", fault)
@@ -177,7 +177,6 @@ class Publisher:
         self._session.retain("availability", "stopped")
         deadline = time.monotonic() + _DISCONNECT_S
         while not self._session.is_all_answered and time.monotonic() < deadline:
-            self._storage.poll()
             self._session.poll()
             self._run_tasks()
         self._session.close(with_will=False)

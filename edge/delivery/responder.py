@@ -65,8 +65,7 @@ class Responder:
             self._outbox.set_centre(None)
         now = time.monotonic()
         self._requests = {key: each for key, each in self._requests.items() if now - each[1] < REQUEST_LIFE_S}
-        is_alert_next = self._storage.is_holding_messages or self._session.room <= 0
-        if not self._requests or self._packet_id or now < self._next_reply_s or is_alert_next:
+        if not self._requests or self._packet_id or now < self._next_reply_s or self._session.room <= 0:
             return
         self._next_reply_s = now + REPLY_INTERVAL_S
         session_id, (request, _) = next(iter(self._requests.items()))

@@ -77,12 +77,11 @@ class Sender:
         if not (entries or self._in_flight):  # an alert in flight may yet be refused
             entries = list(islice(filter(is_offered, self._outbox.unsent_snapshots()), 1))
         self._storage.fetch(entries)
-        sendable_id = self._storage.sendable_id
         waiting_tracks = set()
         for entry in entries:
             if self._session.room <= 0:
                 break
-            if entry.payload is None or entry.id > sendable_id or entry.track_id in waiting_tracks:
+            if entry.payload is None or entry.track_id in waiting_tracks:
                 waiting_tracks.add(entry.track_id)
             else:
                 self._send(entry, entry.payload, now)

@@ -12,20 +12,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from drone_edge.alerts.events import end_event
-from drone_edge.contract import AlertEvent
-from drone_edge.delivery.last_number import LastNumber
+from drone_edge.delivery.journal import Journal
 from drone_edge.delivery.outbox import Entry, Outbox
 from drone_edge.delivery.outbox_file import Changes, Contents, OutboxFile, State
+from drone_edge.delivery.recovery import recover
 from drone_edge.delivery.state_folder import lock_folder
 from drone_edge.delivery.worker import Worker
 
 log = logging.getLogger(__name__)
 
-# A message waits this long to be written before it is sent, so that the next run knows of it if this one is killed.
-WRITE_WAIT_S = 0.05
 RETRY_S = 5
 SLOW_S = 3.0
 SAVE_CLOCK_S = 600
@@ -37,7 +32,8 @@ LOSS_SHOWN_S = 3600
 class Storage:
     """Loads an outbox from the state folder, and keeps the file up to date with it.
 
-    One thread calls `poll`, and again after each call of `wake`. Only the constructor and `close` wait for the disk.
+    Each alert is in the journal from the moment it has a number until the file has it, so it can be sent at once.
+    One thread calls `poll` and `save`, and again after each `wake`. Only the constructor and `close` wait for the disk.
     """
 
     def __init__(self, outbox: Outbox, state_dir: Path, wake: Callable[[], None]) -> None:
@@ -50,33 +46,23 @@ class Storage:
         self._changed: set[Entry] = set()
         self._written_state: State | None = None
         self._written_s = time.monotonic()
-        self._was_slow = False
         self._failed_s = -math.inf
         self._read_failed_s = -math.inf
         self._cache: deque[Entry] = deque()
         self._cache_bytes = 0
-        self._last_number = LastNumber(outbox.epoch)
         self._file = OutboxFile(state_dir)
         self._folder = lock_folder(state_dir)
+        self._journal = Journal(state_dir)
+        outbox.on_alert = self._journal.append
         outbox.on_change = self._note_change
         with ExitStack() as on_failure:
             on_failure.callback(os.close, self._folder)
+            on_failure.callback(self._journal.close)
             with self._noting_failure():
                 self._restore(self._file.load())
             on_failure.pop_all()
         # A slow sync must not hold up a write, nor a slow write the reading for a replay.
         self._writer, self._syncer, self._reader = (Worker(f"outbox {job}", wake) for job in ("write", "sync", "read"))
-
-    @property
-    def sendable_id(self) -> int:
-        """The last entry that need not wait for the disk."""
-        is_slow = self._was_slow or self._writer.busy_s > WRITE_WAIT_S
-        return self.outbox.last_id if self.fault or is_slow else self._written_id
-
-    @property
-    def is_holding_messages(self) -> bool:
-        """Whether a message waits to be written before it is sent."""
-        return self.sendable_id < self.outbox.last_id
 
     @property
     def can_read(self) -> bool:
@@ -98,15 +84,14 @@ class Storage:
         return causes
 
     def poll(self) -> None:
-        """Take the results of the jobs that have ended, and start the next ones. Call it before each send."""
+        """Take the results of the jobs that have ended."""
         for worker in (self._writer, self._syncer, self._reader):
             worker.poll()
-        self._last_number.update(self.outbox.sequence)
+
+    def save(self) -> None:
+        """Start to write what has changed, and to sync what is written. Call it after sending, which it would slow."""
         if not self._writer.is_busy and self._is_write_due():
             self._start_write(is_closing=False)
-
-    def start_sync(self) -> None:
-        """Have the disk keep what has been written. Call it after sending, which it would otherwise slow."""
         if not (self._syncer.is_busy or self.fault) and self.synced_id < self._written_id:
             self._syncer.start(self._file.sync, partial(self._on_synced, self._written_id))
 
@@ -131,7 +116,7 @@ class Storage:
                 self._file.sync()
                 self.synced_id = self._written_id
         self._file.close()
-        self._last_number.close()
+        self._journal.close()
         for worker in (self._writer, self._syncer, self._reader):
             worker.close()
         os.close(self._folder)
@@ -165,21 +150,20 @@ class Storage:
         )
         self._started_id = outbox.last_id
         self._changed = set()
-        self._writer.start(partial(self._file.write, changes), partial(self._on_written, changes))
+        self._writer.start(partial(self._file.write, changes), partial(self._on_written, changes, self._journal.end))
 
     def _on_loaded(self, job: Future[Contents]) -> None:
         with self._noting_failure():
             self._restore(job.result())
             self._note_success()
 
-    def _on_written(self, changes: Changes, job: Future[None]) -> None:
-        self._was_slow = self._writer.busy_s > WRITE_WAIT_S
+    def _on_written(self, changes: Changes, journal_end: int, job: Future[None]) -> None:
         with self._noting_failure():
             job.result()
+            self._journal.trim(journal_end)
             self._written_id = self._started_id
-            if changes.has_run:
-                self._written_state = changes.state
-                self._written_s = time.monotonic()
+            self._written_state = changes.state
+            self._written_s = time.monotonic()
             self._keep_in_cache(changes.added)
             self._note_success()
             return
@@ -204,27 +188,9 @@ class Storage:
         self._read_failed_s = time.monotonic()
 
     def _restore(self, contents: Contents) -> None:
-        """Take in what earlier runs left, and end the alerts that they left open."""
-        outbox = self.outbox
-        state = contents.state
-        now = time.monotonic()
-        last_used = LastNumber(state.epoch).take()
-        knows_every_number = state.is_closed if last_used is None else last_used == state.sequence
-        if not outbox.sequence:
-            outbox.sequence = state.sequence
-            if knows_every_number:
-                outbox.epoch = state.epoch
-        self._last_number = LastNumber(outbox.epoch)
-        self._last_number.start(outbox.sequence)
-        outbox.discarded += state.discarded
-        outbox.set_centre(outbox.centre or state.centre)
-        outbox.restore(contents.entries, now)
-        for payload in contents.open_alerts:
-            with suppress(ValidationError):  # a damaged row must not keep the service from starting
-                outbox.add_alert(partial(end_event, AlertEvent.model_validate_json(payload)), None, now)
-        if contents.open_alerts:
-            log.warning("ending %d alerts that the last run left open", len(contents.open_alerts))
-        self._written_state = state
+        recover(self.outbox, contents, self._journal.leftover, time.monotonic())
+        self._journal.note_number(self.outbox.epoch, self.outbox.sequence)
+        self._written_state = contents.state
         self.is_loaded = True
 
     def _note_change(self, entry: Entry) -> None:

@@ -72,7 +72,7 @@ def test_a_disk_that_has_turned_read_only_does_not_keep_the_service_from_startin
         pass
     subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
     with opened(disk / "state") as kept:
-        assert add(kept.outbox).id <= kept.sendable_id
+        assert add(kept.outbox) is next(kept.outbox.unsent_alerts())
         assert "held in memory" in kept.causes()[0]
 
 

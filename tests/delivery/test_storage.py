@@ -16,7 +16,7 @@ from drone_edge.delivery import storage as storage_module
 from drone_edge.delivery.outbox import Centre
 from drone_edge.delivery.outbox_file import OutboxFile, stored_centre
 from tests.support.alerts import BUILDER, add, alert
-from tests.support.delivery import contents, opened, settle
+from tests.support.delivery import contents, opened, settle, step
 from tests.support.media import wait_until
 
 PAGE = 4096
@@ -77,20 +77,6 @@ def test_a_restart_keeps_the_numbering_the_centre_and_how_far_each_alert_got(tmp
         assert storage.outbox.centre == stored_centre(tmp_path) == ("console", 5)
 
 
-def test_no_number_is_used_again_after_an_alert_that_the_disk_never_got(tmp_path):
-    with opened(tmp_path / "state") as storage:
-        add(storage.outbox, "end")
-        settle(storage)
-        for copy in ("cut", "cut-too"):
-            shutil.copytree(tmp_path / "state", tmp_path / copy)
-        unwritten = add(storage.outbox, "end")
-        storage.poll()
-        with opened(tmp_path / "cut") as after_kill:
-            assert add(after_kill.outbox).epoch != unwritten.epoch
-    with opened(tmp_path / "cut-too") as after_reboot:
-        assert add(after_reboot.outbox).epoch != unwritten.epoch
-
-
 def test_a_file_of_rubbish_is_set_aside(tmp_path):
     (tmp_path / "outbox.sqlite").write_bytes(b"rubbish" * 999)
     with opened(tmp_path) as storage:
@@ -116,7 +102,7 @@ def test_a_zeroed_page_costs_only_its_own_alerts_and_they_are_counted(full_outbo
     zero_page(folder, page % ((folder / "outbox.sqlite").stat().st_size // PAGE))
     with opened(folder) as storage:
         add(storage.outbox, "end", "next")
-        wait_until(lambda: storage.poll() or storage.start_sync() or storage.synced_id == storage.outbox.last_id)
+        wait_until(lambda: step(storage) or storage.synced_id == storage.outbox.last_id)
         events = contents(storage)
         assert len({event["id"] for event in events}) == len(events) >= 1993
         assert len(events) + storage.outbox.discarded == 2001
@@ -180,15 +166,15 @@ def test_a_restart_ends_just_the_alerts_that_were_left_open(steps):
     with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(storage_module, "RETRY_S", 0)
         with opened(Path(folder)) as storage:
-            for step, track in steps:
-                if step == "disk fails" and storage._file._db:
+            for action, track in steps:
+                if action == "disk fails" and storage._file._db:
                     storage._file._db.execute("PRAGMA query_only = 1")
-                if step in ("disk fails", "write"):
-                    storage.poll()
+                if action in ("disk fails", "write"):
+                    storage.save()
                     storage._writer.poll(wait=True)
                 else:
-                    add(storage.outbox, step, track)
-                    (still_open.discard if step == "end" else still_open.add)(track)
+                    add(storage.outbox, action, track)
+                    (still_open.discard if action == "end" else still_open.add)(track)
             storage._file.note_failure(OSError())  # the disk is mended
             raised = storage.outbox.sequence
         for _ in range(2):  # the second restart finds nothing more
@@ -208,7 +194,7 @@ def test_an_outbox_that_cannot_be_read_at_first_is_joined_later(tmp_path, monkey
         opening = opened(tmp_path)
     with opening as storage:
         assert add(storage.outbox, "end", "new").epoch != old.epoch
-        wait_until(lambda: storage.poll() or not storage.fault)
+        wait_until(lambda: step(storage) or not storage.fault)
     with opened(tmp_path) as storage:
         events = [(event["data"]["track_id"], event["type"][-3:]) for event in contents(storage)]
     assert events == [("old", "new"), ("new", "end"), ("old", "end")]

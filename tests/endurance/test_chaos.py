@@ -40,8 +40,6 @@ FAULTS = (
     "kill the console",
     "stray subscriber",
 )
-# What a disk refuses is only in memory, so it cannot survive the service.
-FATAL_TOGETHER = {"kill the service", "full disk"}
 
 
 class Server:
@@ -120,7 +118,7 @@ class Site:
                 return self._relay.heal
             case "full disk":  # to this process, no file may grow or be rewritten
                 self._limit_files(0)
-                return self._free_disk
+                return lambda: self._limit_files(resource.RLIM_INFINITY)
             case "hide messages":
                 self._servers[-1].let_centre("write")
                 return lambda: self._servers[-1].let_centre("readwrite")
@@ -143,13 +141,8 @@ class Site:
             assert process.wait() == (-how if how == signal.SIGKILL else 0), "it had died by itself"
 
     def _limit_files(self, size):
-        resource.prlimit(self.service.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
-    def _free_disk(self):
-        self._limit_files(resource.RLIM_INFINITY)
-        self.service.send_signal(signal.SIGCONT)
-        stored = self.read("outbox.sqlite", "SELECT sequence FROM state")
-        wait_until(lambda: self.read("outbox.sqlite", "SELECT sequence FROM state") > stored)
+        if self.service.returncode is None:
+            resource.prlimit(self.service.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
 
 def start_servers(kind, folder, stack):
@@ -164,7 +157,7 @@ def run_faults(site, plan, dice):
     while left:
         together = list(dict.fromkeys(left[: dice.choice([1, 2, 3, 3])]))
         with ExitStack() as mending:
-            for fault in together[:1] if set(together) >= FATAL_TOGETHER else together:
+            for fault in together:
                 left.remove(fault)
                 mending.callback(site.begin(fault, dice))
                 time.sleep(dice.uniform(0.05, 0.6))
@@ -220,7 +213,9 @@ def test_the_console_stores_every_alert_and_snapshot_once(tmp_path, brokers, ale
         kind: Counter(e["data"]["track_id"] for e in events if e["type"].endswith(kind)) for kind in ("new", "end")
     }
     assert len(stored()) == len(set(stored())), "one was stored twice"
-    assert len({(e["data"]["epoch"], e["data"]["sequence"]) for e in events}) == len(events), "a number was used twice"
+    ((epoch, last),) = site.read("outbox.sqlite", "SELECT epoch, sequence FROM state")
+    numbers = sorted((event["data"]["epoch"], event["data"]["sequence"]) for event in events)
+    assert numbers == [(epoch, number + 1) for number in range(last)], "a number is missing, or was used twice"
     assert tracks["new"] == tracks["end"]
     assert site.read("outbox.sqlite", "SELECT discarded FROM state") == [(0,)]
     snapshots = len(stored()) - len(events)

@@ -72,17 +72,22 @@ def opened(state_dir, max_bytes=MAX_BYTES):
     return closing(Storage(Outbox(max_bytes), state_dir, wake=lambda: None))
 
 
+def step(storage):
+    storage.poll()
+    storage.save()
+
+
 def settle(storage):
     """Wait until the disk has everything, or has failed."""
-    wait_until(
-        lambda: storage.poll() or storage.start_sync() or storage.fault or storage.synced_id == storage.outbox.last_id
-    )
+    while not (step(storage) or storage.fault or storage.synced_id == storage.outbox.last_id):
+        for worker in (storage._writer, storage._syncer):
+            worker.poll(wait=True)
 
 
 def contents(storage):
     """The alerts that the outbox holds, oldest first."""
     entries = storage.outbox.entries.values()
-    wait_until(lambda: storage.poll() or not storage.fetch([entry for entry in entries if not entry.is_snapshot]))
+    wait_until(lambda: step(storage) or not storage.fetch([entry for entry in entries if not entry.is_snapshot]))
     return [json.loads(entry.payload) for entry in entries if not entry.is_snapshot]
 
 
