@@ -37,7 +37,7 @@ class Node:
 
     def __init__(self, index: int, url: str, folder: Path) -> None:
         settings = Settings(site=f"site-{index // 10}", node=f"pole-{index}", broker=url, state_dir=folder / str(index))
-        self.publisher = Publisher(settings, lambda _: None)
+        self.publisher = Publisher(settings, Broker.parse(url), lambda _: None)
         self._builder = EventBuilder(settings.topic, "0123456789abcdef")
         self._reported_s = 0.0
         self._was_connected = False

@@ -11,6 +11,7 @@ import tomli
 from drone_edge.core.errors import InputError
 
 MAX_TEXT_BYTES = 1_000_000
+OUTBOX_NAME = "outbox.sqlite"  # in the state folder
 
 
 def default_state_dir() -> Path:

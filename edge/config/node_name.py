@@ -4,6 +4,8 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from drone_edge.files import OUTBOX_NAME
+
 _MARKER = "name-without-dots"
 
 
@@ -14,7 +16,7 @@ def default_node_name(state_dir: Path) -> str:
     """
     host = socket.gethostname()
     with suppress(OSError):
-        if (state_dir / "outbox.sqlite").exists() and not (state_dir / _MARKER).exists():
+        if (state_dir / OUTBOX_NAME).exists() and not (state_dir / _MARKER).exists():
             return host
     return host.replace(".", "-")
 

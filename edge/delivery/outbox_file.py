@@ -13,10 +13,9 @@ from drone_edge import database
 from drone_edge.clock import BOOT_ID
 from drone_edge.delivery.outbox import Centre, Entry
 from drone_edge.delivery.salvage import salvage
+from drone_edge.files import OUTBOX_NAME
 
 log = logging.getLogger(__name__)
-
-FILE_NAME = "outbox.sqlite"
 
 # The times of format 2 are on a clock that counts only while the service runs, so no step of the date can expire them.
 _MIGRATIONS = (
@@ -88,7 +87,7 @@ class OutboxFile:
 
     def __init__(self, folder: Path) -> None:
         self.repaired_s: float | None = None
-        self._path = folder / FILE_NAME
+        self._path = folder / OUTBOX_NAME
         self._db: sqlite3.Connection | None = None
         self._failure: Exception | None = None
         # What is added to an id and a time in memory, to give those in the file.
@@ -192,17 +191,17 @@ class OutboxFile:
 
     def _repair(self, error: Exception, *, is_loaded: bool) -> None:
         """Put what can be read into a new file, and keep the corrupt one under another name."""
-        repaired = self._path.with_name(f"repaired-{FILE_NAME}")
+        repaired = self._path.with_name(f"repaired-{OUTBOX_NAME}")
         for left_over in self._path.parent.glob(f"{repaired.name}*"):
             left_over.unlink()
         with closing(self._connect(repaired)) as db, db:
             salvage(self._path, db, is_loaded=is_loaded)
         prefix = f"corrupt-{time.time_ns()}-"
-        for file in list(self._path.parent.glob(f"{FILE_NAME}*")):
+        for file in list(self._path.parent.glob(f"{OUTBOX_NAME}*")):
             file.rename(file.with_name(prefix + file.name))
         repaired.rename(self._path)
         self.repaired_s = time.monotonic()
-        log.error("the outbox was corrupt (%s), and has been repaired; the old file is %s", error, prefix + FILE_NAME)
+        log.error("the outbox was corrupt (%s), and has been repaired; the old file is %s", error, prefix + OUTBOX_NAME)
 
     def _message_row(self, entry: Entry) -> tuple[object, ...]:
         return entry.id + self._id_offset, entry.priority, entry.track_id, BOOT_ID, entry.captured_s, entry.payload
@@ -214,7 +213,7 @@ class OutboxFile:
 
 def stored_centre(folder: Path) -> Centre | None:
     """Return the centre that a node's outbox names, if it can be read. A running service is not disturbed."""
-    with suppress(sqlite3.DatabaseError), closing(_read_only(folder / FILE_NAME)) as db:
+    with suppress(sqlite3.DatabaseError), closing(_read_only(folder / OUTBOX_NAME)) as db:
         return _centre(db)
     return None
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from drone_edge.alerts.engine import TrackAlert
 from drone_edge.alerts.events import EventBuilder
+from drone_edge.broker import Broker
 from drone_edge.config.settings import Settings
 from drone_edge.contract import AlertEvent, utc
 from drone_edge.delivery.connection import Connected, ConnectionEvent
@@ -42,6 +43,7 @@ class Publisher:
     def __init__(
         self,
         settings: Settings,
+        broker: Broker,
         on_stored: Callable[[AlertEvent], None],
         on_delivered: Callable[[float, float], None] = lambda *_: None,
     ) -> None:
@@ -49,7 +51,7 @@ class Publisher:
         self._on_stored = on_stored
         self._require_subscriber = settings.require_subscriber
         self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._session = MqttSession(settings.secured_broker(), settings.topic, partial(self._post, self._handle))
+        self._session = MqttSession(broker, settings.topic, partial(self._post, self._handle))
         self._storage = Storage(self.outbox, settings.state_dir, wake=partial(self._post, lambda: None))
         self._subscription = RequestSubscription(self._session)
         self._sender = Sender(self._session, self._storage, self._needs_subscriber, on_delivered)

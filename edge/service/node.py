@@ -76,13 +76,13 @@ class _Node:
         self._builds_in_background = builds_in_background
         self._settings = settings
         self._on_timing = on_timing
-        settings.secured_broker()  # to report a bad address before the model is loaded
+        broker = settings.secured_broker()  # first, to report a bad address before the model is loaded
         self._models = ModelManager(settings, reload)
         sources = camera_sources(settings)
         addresses = [source.address for source in sources.values()]
         devices = DeviceRegistry(settings.state_dir / "devices.json", BOOT_ID, addresses)
         keep_node_name(settings.node, settings.state_dir)
-        self._publisher = Publisher(settings, on_alert, self._time_alert)
+        self._publisher = Publisher(settings, broker, on_alert, self._time_alert)
         self._clip_folder = ClipFolder(settings.state_dir / "clips", settings.clips_mb * 1_000_000)
         self._workers = [self._make_worker(Camera(name, source, devices)) for name, source in sources.items()]
         self._views = ViewKeeper(

@@ -20,9 +20,10 @@ NAMES = {"site": "airport", "node": "north-3"}
 
 
 @contextmanager
-def publishing(url, state_dir, on_stored=lambda _: None, health_s=None, **settings):
+def publishing(url, state_dir, on_stored=lambda _: None, health_s=None, **options):
     """Yields a publisher on its thread, and its outbox. With `health_s` it reports its health that often."""
-    publisher = Publisher(Settings(broker=url, state_dir=state_dir, **NAMES | settings), on_stored)
+    settings = Settings(broker=url, state_dir=state_dir, **NAMES | options)
+    publisher = Publisher(settings, settings.secured_broker(), on_stored)
     stop = threading.Event()
 
     def report():
