@@ -1,11 +1,14 @@
+import asyncio
 import json
 import sqlite3
 import ssl
 import subprocess
 from contextlib import closing
 
+import aiohttp
 import pytest
 
+from drone_edge.centre import read_check
 from drone_edge.centre.console import hub
 from drone_edge.centre.console.auth import read_users
 from drone_edge.centre.console.server import ServerOptions
@@ -114,6 +117,21 @@ def test_a_login_outlives_a_restart_but_not_a_new_password(broker, tmp_path, use
         with console(broker.url, tmp_path, **listening) as url:
             assert fetch(f"{url}/api/history", None, trust, Cookie=cookie).status == status
         users.write_text("night:another password")
+
+
+def test_the_console_says_that_it_cannot_read(broker, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(read_check, "PROBE_WAIT_S", 0.1)
+    (tmp_path / "acl").write_text("topic write #\n")
+    broker.start(f"acl_file {tmp_path}/acl")
+
+    async def first_update(url):
+        async with aiohttp.ClientSession() as client, client.ws_connect(f"{url}/api/live") as live:
+            return await live.receive_json()
+
+    with console(broker.url, tmp_path / "console") as url:
+        state = asyncio.run(first_update(url))
+    assert "it cannot read" in state["faults"]["broker"]
+    assert "it cannot read" in caplog.text
 
 
 def test_an_alert_that_cannot_be_stored_stays_with_the_broker(broker, tmp_path, monkeypatch, caplog):

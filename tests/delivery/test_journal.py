@@ -164,6 +164,13 @@ def test_it_is_in_shared_memory_private_and_small_after_a_stop(tmp_path, monkeyp
         path.unlink(missing_ok=True)
 
 
+def test_the_unit_leaves_shared_memory_alone_when_it_restarts():
+    unit = (Path(__file__).parents[2] / "systemd/drone-edge.service").read_text()
+    keys = {line.partition("=")[0] for line in unit.splitlines()}
+    assert "User" in keys
+    assert not keys & {"RemoveIPC", "DynamicUser", "TemporaryFileSystem", "InaccessiblePaths", "ReadOnlyPaths"}
+
+
 @pytest.mark.parametrize("flaw", ["readable", "link", "another user's", "in use"])
 def test_a_file_that_is_not_its_own_is_neither_read_nor_changed(tmp_path, monkeypatch, request, flaw):
     killed_run(tmp_path, "end a")

@@ -20,7 +20,7 @@ def test_a_backlog_survives_a_restart_and_arrives_once_and_in_order(broker, runn
         assert "Connection refused" in wait_until(publisher.causes)[0]
         for _ in range(1000):
             publisher.send_alert(alert(), BUILDER)
-    broker.start()
+    broker.start("set_tcp_nodelay true")
     listener = broker.listen()
     with running() as (_, outbox):
         wait_until(lambda: not outbox.backlog)

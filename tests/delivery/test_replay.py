@@ -5,6 +5,7 @@ import signal
 import subprocess
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
@@ -119,7 +120,8 @@ def test_a_node_expects_its_centre_after_a_restart_unless_told_not_to(broker, no
 
 
 def test_a_gap_is_what_the_node_no_longer_has(broker, node, tmp_path):
-    broker.start()
+    large = replace(alert("end"), zones=tuple(f"zone-{number:055}" for number in range(64)))  # 5 kB
+    broker.start("set_tcp_nodelay true")
     broker.listen()
     with node(outbox_mb=1) as (publisher, outbox):
         with consuming(broker.url, tmp_path / "session"):
@@ -127,13 +129,13 @@ def test_a_gap_is_what_the_node_no_longer_has(broker, node, tmp_path):
             wait_until(lambda: not outbox.unconfirmed)
         with consuming(broker.url, tmp_path / "session", site="elsewhere"):
             pass
-        for _ in range(2000):
-            publisher.send_alert(alert("end"), BUILDER)
-        wait_until(lambda: outbox.sequence == 2001 and not outbox.backlog)
+        for _ in range(300):
+            publisher.send_alert(large, BUILDER)
+        wait_until(lambda: outbox.sequence == 301 and not outbox.backlog)
         first_held = outbox.held_ranges()[-1].first
         with consuming(broker.url, tmp_path / "session") as got:
             wait_until(lambda: not outbox.unconfirmed)
-    assert (got.gaps, sorted(got.sequences)) == ([(2, first_held - 1)], list(range(first_held, 2002)))
+    assert (got.gaps, sorted(got.sequences)) == ([(2, first_held - 1)], list(range(first_held, 302)))
     assert outbox.discarded == first_held - 2 > 0
 
 

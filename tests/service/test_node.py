@@ -24,6 +24,7 @@ from drone_edge.inference.tensorrt import system
 from drone_edge.model.file import Model
 from drone_edge.service import camera_worker, health
 from drone_edge.tracking.tracker import Tracker
+from tests.support.delivery import receipt
 from tests.support.media import BALL, live_pattern, square_video, wait_until
 from tests.support.models import bright_box_model
 
@@ -219,16 +220,22 @@ def test_metrics_and_timings(node, monkeypatch, tmp_path):
     (zone / "type").write_text("gpu-thermal\n")
     (zone / "temp").write_text("51500\n")
     monkeypatch.setattr(health, "THERMAL_ZONES", tmp_path)
+    monkeypatch.setattr(health, "PUBLISH_EVERY_S", 0.2)
     port = free_port()
     running = node(BALL, metrics=port)
     alert = wait_until(lambda: next((timing for timing in running.timings if timing.stage == "alert"), None))
     stages = wait_until(lambda: {t.stage: t.seconds for t in running.timings if t.captured_s == alert.captured_s})
     assert 0 < stages["inference"] < min(stages["frame"], stages["alert"])
+    topic = wait_until(lambda: running.listener.json("alerts"))[0]["source"]
+    running.listener.publish(f"{topic}/requests", receipt())
+    running.wait_for_health(lambda report: report["confirmed_at"])
     with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as page:
         families = list(text_string_to_metric_families(page.read().decode()))
     values = {(s.name.removeprefix("drone_edge_"), *s.labels.values()): s.value for f in families for s in f.samples}
     assert values["temperature_celsius", "gpu-thermal"] == 51.5
     assert values["broker_connected",] == values["alerts_total", "new"] == 1
+    assert values["alerts_unconfirmed",] >= 1
+    assert values["last_receipt_timestamp_seconds",] == pytest.approx(time.time(), abs=60)
     assert values["latency_seconds_count", "cam0", "frame"] >= 3 <= values["frames_total", "cam0"]
     assert {("outbox_backlog",), ("frames_dropped_total", "cam0"), ("camera_sight", "cam0", "black")} < set(values)
 
