@@ -12,6 +12,7 @@ from typing import Any
 
 from drone_edge.alerts.engine import TrackAlert
 from drone_edge.alerts.events import EventBuilder
+from drone_edge.broker import Broker
 from drone_edge.config.settings import Settings
 from drone_edge.contract import AlertEvent, utc
 from drone_edge.delivery.connection import Connected, ConnectionEvent
@@ -25,7 +26,7 @@ from drone_edge.delivery.subscription import RequestSubscription
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
-_SHORT_TICK_S = 0.01  # while an alert waits for the disk, or a request for its turn
+_SHORT_TICK_S = 0.01  # while a request waits for its turn
 _DISCONNECT_S = 0.5
 _BATCH = 256  # tasks between two turns of sending
 _MAX_UNREPORTED = 10_000  # alerts that await `on_stored` while the disk hangs
@@ -42,6 +43,7 @@ class Publisher:
     def __init__(
         self,
         settings: Settings,
+        broker: Broker,
         on_stored: Callable[[AlertEvent], None],
         on_delivered: Callable[[float, float], None] = lambda *_: None,
     ) -> None:
@@ -49,7 +51,7 @@ class Publisher:
         self._on_stored = on_stored
         self._require_subscriber = settings.require_subscriber
         self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._session = MqttSession(settings.secured_broker(), settings.topic, partial(self._post, self._handle))
+        self._session = MqttSession(broker, settings.topic, partial(self._post, self._handle))
         self._storage = Storage(self.outbox, settings.state_dir, wake=partial(self._post, lambda: None))
         self._subscription = RequestSubscription(self._session)
         self._sender = Sender(self._session, self._storage, self._needs_subscriber, on_delivered)
@@ -123,10 +125,10 @@ class Publisher:
 
     def _run_tasks(self) -> None:
         """Wait a little for a task, and run it and those that are already behind it."""
-        is_busy = self._responder.has_requests or self._storage.is_holding_messages
+        tick_s = _SHORT_TICK_S if self._responder.has_requests else _TICK_S
         with suppress(queue.Empty):
             for index in range(_BATCH):
-                self._tasks.get(block=not index, timeout=_SHORT_TICK_S if is_busy else _TICK_S)()
+                self._tasks.get(block=not index, timeout=tick_s)()
 
     def _poll(self) -> None:
         """Let each part act. Their order is their priority on the connection."""
@@ -136,7 +138,7 @@ class Publisher:
         self._session.poll()
         self._sender.poll()
         self._responder.poll(has_clash=self._subscription.has_clash)
-        self._storage.start_sync()
+        self._storage.save()
         self._report_stored()
         if (fault := self._session.fault) and fault != self._logged_fault:
             log.warning("%s; queueing alerts", fault)
@@ -177,7 +179,6 @@ class Publisher:
         self._session.retain("availability", "stopped")
         deadline = time.monotonic() + _DISCONNECT_S
         while not self._session.is_all_answered and time.monotonic() < deadline:
-            self._storage.poll()
             self._session.poll()
             self._run_tasks()
         self._session.close(with_will=False)

@@ -20,9 +20,10 @@ NAMES = {"site": "airport", "node": "north-3"}
 
 
 @contextmanager
-def publishing(url, state_dir, on_stored=lambda _: None, health_s=None, **settings):
+def publishing(url, state_dir, on_stored=lambda _: None, health_s=None, **options):
     """Yields a publisher on its thread, and its outbox. With `health_s` it reports its health that often."""
-    publisher = Publisher(Settings(broker=url, state_dir=state_dir, **NAMES | settings), on_stored)
+    settings = Settings(broker=url, state_dir=state_dir, **NAMES | options)
+    publisher = Publisher(settings, settings.secured_broker(), on_stored)
     stop = threading.Event()
 
     def report():
@@ -72,17 +73,22 @@ def opened(state_dir, max_bytes=MAX_BYTES):
     return closing(Storage(Outbox(max_bytes), state_dir, wake=lambda: None))
 
 
+def step(storage):
+    storage.poll()
+    storage.save()
+
+
 def settle(storage):
     """Wait until the disk has everything, or has failed."""
-    wait_until(
-        lambda: storage.poll() or storage.start_sync() or storage.fault or storage.synced_id == storage.outbox.last_id
-    )
+    while not (step(storage) or storage.fault or storage.synced_id == storage.outbox.last_id):
+        for worker in (storage._writer, storage._syncer):
+            worker.poll(wait=True)
 
 
 def contents(storage):
     """The alerts that the outbox holds, oldest first."""
     entries = storage.outbox.entries.values()
-    wait_until(lambda: storage.poll() or not storage.fetch([entry for entry in entries if not entry.is_snapshot]))
+    wait_until(lambda: step(storage) or not storage.fetch([entry for entry in entries if not entry.is_snapshot]))
     return [json.loads(entry.payload) for entry in entries if not entry.is_snapshot]
 
 
