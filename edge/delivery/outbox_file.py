@@ -56,7 +56,6 @@ class State(NamedTuple):
     epoch: str
     sequence: int
     discarded: int
-    is_closed: bool  # if not, the run may have sent numbers that the file lacks
     centre: Centre | None
 
 
@@ -66,6 +65,7 @@ class Contents(NamedTuple):
     state: State
     entries: list[Entry]
     open_alerts: list[bytes]
+    is_migrated: bool  # from format 1, or from nothing, and no run has used it since
 
 
 class Changes(NamedTuple):
@@ -120,8 +120,8 @@ class OutboxFile:
                     db.execute("DELETE FROM open_alerts WHERE track_id = ?", (track_id,))
             db.execute("UPDATE state SET (epoch, sequence, discarded) = (?, ?, ?)", state[:3])
             db.executemany("REPLACE INTO deliveries VALUES (?, ?, ?)", map(self._delivery_row, changes.updated))
-            run = state.is_closed, time.monotonic() + self._clock_offset_s, *(state.centre or (None, None))
-            db.execute("UPDATE run SET (is_closed, clock_s, centre, confirmed_unix_s) = (?, ?, ?, ?)", run)
+            run = time.monotonic() + self._clock_offset_s, *(state.centre or (None, None))
+            db.execute("UPDATE run SET (is_closed, clock_s, centre, confirmed_unix_s) = (FALSE, ?, ?, ?)", run)
 
     def sync(self) -> None:
         """Wait until the disk has what was written. This is apart from the commit, so that writing can go on."""
@@ -157,9 +157,10 @@ class OutboxFile:
             self._clock_offset_s = clock_s - time.monotonic()
             offsets = {"id_offset": self._id_offset, "clock_offset_s": self._clock_offset_s, "boot": BOOT_ID}
             contents = Contents(
-                State(epoch, sequence, discarded, is_closed, _centre(db)),
+                State(epoch, sequence, discarded, _centre(db)),
                 [Entry(*row) for row in db.execute(_SELECT_ENTRIES, offsets)],
                 [payload for (payload,) in db.execute("SELECT CAST(payload AS BLOB) FROM open_alerts")],
+                is_migrated=bool(is_closed),  # only the migration sets it
             )
             with db:
                 db.execute("UPDATE run SET is_closed = FALSE")

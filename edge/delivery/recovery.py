@@ -10,7 +10,7 @@ from drone_edge.alerts.events import end_event
 from drone_edge.contract import AlertEvent
 from drone_edge.delivery.journal import Leftover, Record
 from drone_edge.delivery.outbox import Outbox
-from drone_edge.delivery.outbox_file import Contents, State
+from drone_edge.delivery.outbox_file import Contents
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ def recover(outbox: Outbox, contents: Contents, leftover: Leftover | None, now_s
     """Add the messages of earlier runs to an outbox, and end the alerts that they left open."""
     state = contents.state
     unwritten = _unwritten(contents, leftover.records) if leftover else []
-    last_used = _last_used(state, leftover)
+    last_used = _last_used(contents, leftover)
     if not outbox.sequence:  # if the file could not be read at first, this run has its own epoch by now
         outbox.sequence = last_used or state.sequence
         if last_used is not None:
@@ -38,10 +38,12 @@ def recover(outbox: Outbox, contents: Contents, leftover: Leftover | None, now_s
         outbox.add_alert(partial(end_event, event), None, now_s)
 
 
-def _last_used(state: State, leftover: Leftover | None) -> int | None:
+def _last_used(contents: Contents, leftover: Leftover | None) -> int | None:
     """Return the last number of the file's epoch that may have been sent, or None if that is unknown."""
+    state = contents.state
     if not leftover:
-        return state.sequence if state.is_closed else None
+        # Even a file that was closed in good order may be an older copy. Format 1 had no journal to ask.
+        return state.sequence if contents.is_migrated else None
     return leftover.sequence if leftover.epoch == state.epoch and leftover.sequence >= state.sequence else None
 
 

@@ -91,7 +91,7 @@ class Storage:
     def save(self) -> None:
         """Start to write what has changed, and to sync what is written. Call it after sending, which it would slow."""
         if not self._writer.is_busy and self._is_write_due():
-            self._start_write(is_closing=False)
+            self._start_write()
         if not (self._syncer.is_busy or self.fault) and self.synced_id < self._written_id:
             self._syncer.start(self._file.sync, partial(self._on_synced, self._written_id))
 
@@ -106,10 +106,10 @@ class Storage:
         """Write all that is left, and wait for the disk."""
         self._writer.poll(wait=True)
         if not self.is_loaded:
-            self._start_write(is_closing=False)
+            self._start_write()
             self._writer.poll(wait=True)
         if self.is_loaded:
-            self._start_write(is_closing=True)
+            self._start_write()
             self._writer.poll(wait=True)
         if not self.fault:
             with self._noting_failure():
@@ -121,10 +121,6 @@ class Storage:
             worker.close()
         os.close(self._folder)
 
-    def _state(self, *, is_closed: bool = False) -> State:
-        outbox = self.outbox
-        return State(outbox.epoch, outbox.sequence, outbox.discarded, is_closed, outbox.centre)
-
     def _is_write_due(self) -> bool:
         now = time.monotonic()
         if self.fault:
@@ -134,7 +130,7 @@ class Storage:
         has_entries = self.outbox.last_id > self._started_id or bool(self._changed)
         return has_entries or has_centre_changed or now - self._written_s > SAVE_CLOCK_S
 
-    def _start_write(self, *, is_closing: bool) -> None:
+    def _start_write(self) -> None:
         if not self.is_loaded:
             self._writer.start(self._file.load, self._on_loaded)
             return
@@ -142,7 +138,7 @@ class Storage:
         added = list(filter(None, map(outbox.entries.get, range(self._started_id + 1, outbox.last_id + 1))))
         advanced = [entry for entry in added if entry.sent_s or entry.confirmed_s]
         changes = Changes(
-            self._state(is_closed=is_closing),
+            State(outbox.epoch, outbox.sequence, outbox.discarded, outbox.centre),
             added,
             updated=advanced + [entry for entry in self._changed if entry.id in outbox.entries],
             removed=[entry for entry in self._changed if entry.id not in outbox.entries],

@@ -152,6 +152,29 @@ def test_an_older_copy_of_the_state_folder_goes_on_after_the_last_number(tmp_pat
         assert summary(storage) == ["1 end older", "3 end next"]
 
 
+def test_an_older_copy_that_is_restored_with_a_reboot_starts_a_new_epoch(tmp_path):
+    state = tmp_path / "state"
+    with opened(state) as storage:
+        add(storage.outbox, "end", "older")
+    shutil.copytree(state, tmp_path / "copy")
+    with opened(state) as storage:
+        last = add(storage.outbox, "end", "newer")
+    shutil.rmtree(state)
+    journal_path(state).unlink()
+    with opened((tmp_path / "copy").rename(state)) as storage:
+        assert add(storage.outbox, "end", "next").epoch != last.epoch
+        assert summary(storage) == ["1 end older", "2 end next"]
+
+
+def test_a_run_that_had_no_journal_does_not_make_an_old_one_wrong(tmp_path, monkeypatch):
+    with opened(tmp_path) as storage:
+        add(storage.outbox, "end", "a")
+    with monkeypatch.context() as patch:
+        patch.setenv(journal.FOLDER_VARIABLE, str(tmp_path / "absent"))
+        (unwritten,) = killed_run(tmp_path, "end b")
+    assert killed_run(tmp_path, "end c") != [unwritten]
+
+
 def test_it_is_in_shared_memory_private_and_small_after_a_stop(tmp_path, monkeypatch):
     monkeypatch.delenv(journal.FOLDER_VARIABLE)
     path = journal_path(tmp_path)
