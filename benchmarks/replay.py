@@ -23,12 +23,15 @@ from drone_edge.centre.messages import Alert, Message
 from drone_edge.config.settings import Settings
 from drone_edge.contract import Health, utc
 from drone_edge.core.frame import Timestamp
+from drone_edge.delivery.journal import FOLDER_VARIABLE
 from drone_edge.delivery.publisher import Publisher
 from drone_edge.demo.mosquitto import HOST, free_port, mosquitto
 from drone_edge.service.health import PUBLISH_EVERY_S
 
 NODES_PER_PROCESS = 50  # paho's select() takes no descriptor above 1023
 LIVE_PER_S = 20
+GIVE_UP_S = 300
+NO_NAGLE = "set_tcp_nodelay true"
 KINDS: tuple[AlertKind, ...] = ("new", "update", "update", "update", "end")
 
 
@@ -60,7 +63,6 @@ class Node:
 def run_nodes(indices: range, url: str, folder: Path, alerts: int, live_per_s: float, pipe: Connection) -> None:
     """Take the nodes through the benchmark's stages. Each stage ends with a message on the pipe."""
     logging.disable()
-    os.nice(10)  # real nodes would not take the processor from the console
     nodes = [Node(index, url, folder) for index in indices]
 
     def report_until(is_done: Callable[[], bool], live_per_s: float = 0) -> None:
@@ -87,13 +89,13 @@ def run_nodes(indices: range, url: str, folder: Path, alerts: int, live_per_s: f
 
 
 @contextmanager
-def console(url: str, folder: Path, on_message: Callable[[Message], None] = lambda _: None) -> Iterator[None]:
+def console(port: int, folder: Path, on_message: Callable[[Message], None] = lambda _: None) -> Iterator[None]:
+    """Run the console on a thread. `on_message` gets each message once it is stored."""
     stop = threading.Event()
     ready = threading.Event()
     options = {"keep_days": 1, "on_ready": lambda _: ready.set(), "on_message": on_message}
-    thread = threading.Thread(
-        target=run_console, args=(Broker.parse(url), folder, ServerOptions(), stop), kwargs=options
-    )
+    arguments = Broker.parse(f"{HOST}:{port}"), folder / "console", ServerOptions(), stop
+    thread = threading.Thread(target=run_console, args=arguments, kwargs=options)
     thread.start()
     try:
         ready.wait()
@@ -103,50 +105,79 @@ def console(url: str, folder: Path, on_message: Callable[[Message], None] = lamb
         thread.join()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=500)
-    parser.add_argument("--alerts", type=int, default=200)
-    args = parser.parse_args()
-    groups = [range(args.nodes)[start:][:NODES_PER_PROCESS] for start in range(0, args.nodes, NODES_PER_PROCESS)]
-    recovered_s: list[float] = []
+@contextmanager
+def node_processes(nodes: int, alerts: int, url: str, folder: Path) -> Iterator[list[Connection]]:
+    """Run the nodes in child processes, and yield a pipe to each process."""
+    groups = [range(nodes)[start:][:NODES_PER_PROCESS] for start in range(0, nodes, NODES_PER_PROCESS)]
+    with ExitStack() as stack:
+        # The nodes are killed at the end, and would leave their journals behind.
+        os.environ[FOLDER_VARIABLE] = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+        pipes = []
+        for indices in groups:
+            pipe, far_end = multiprocessing.Pipe()
+            arguments = indices, url, folder, alerts, LIVE_PER_S / len(groups), far_end
+            process = multiprocessing.Process(target=run_nodes, args=arguments)
+            process.start()
+            stack.callback(process.join)
+            stack.callback(process.kill)
+            far_end.close()  # so that the pipe shows if the child dies
+            pipes.append(pipe)
+        yield pipes
+
+
+def lose_alerts(pipes: list[Connection], port: int, folder: Path) -> None:
+    """Let the nodes meet their console. Then have a broker accept their alerts without it, and kill the broker."""
+    with mosquitto(folder, port, NO_NAGLE):
+        with console(port, folder):
+            for pipe in pipes:
+                pipe.recv()
+        for pipe in pipes:
+            pipe.send("raise")
+        for pipe in pipes:
+            pipe.recv()
+
+
+def time_recovery(pipes: list[Connection], port: int, folder: Path, lost: int) -> None:
+    """Start the broker and the console again, and print how long the lost alerts and the live ones take."""
+    recovered: set[str] = set()
     delays_ms: list[float] = []
 
     def record(message: Message) -> None:
         if isinstance(message, Alert) and message.event.data.track_id.startswith("live"):
             delays_ms.append(1000 * (time.time() - message.event.time.timestamp()))
         elif isinstance(message, Alert):
-            recovered_s.append(time.time())
+            recovered.add(message.event.id)
 
+    started_s = time.monotonic()
+    with mosquitto(folder, port, NO_NAGLE), console(port, folder, record):
+        for pipe in pipes:
+            pipe.send("live")
+        while len(recovered) < lost and time.monotonic() - started_s < GIVE_UP_S:
+            time.sleep(0.2)
+        print(f"{len(recovered)} of {lost} recovered in {time.monotonic() - started_s:.0f} s")
+    if delays_ms:
+        delays = "median {:.0f} ms, p99 {:.0f} ms, worst {:.0f} ms".format(*np.percentile(delays_ms, [50, 99, 100]))
+        print(f"{len(delays_ms)} live alerts, from being raised until stored: {delays}")
+    if len(recovered) < lost:
+        raise SystemExit("some alerts were not recovered")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=500)
+    parser.add_argument("--alerts", type=int, default=200)
+    args = parser.parse_args()
+    # Real nodes have their own processors, so the console and the broker get one core, and the nodes get the rest.
+    centre_core, *node_cores = sorted(os.sched_getaffinity(0))
+    port = free_port()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        port = free_port()
-        url = f"mqtt://{HOST}:{port}"
-        pipes = []
-        for indices in groups:
-            pipe, far_end = multiprocessing.Pipe()
-            arguments = indices, url, folder, args.alerts, LIVE_PER_S / len(groups), far_end
-            process = multiprocessing.Process(target=run_nodes, args=arguments)
-            process.start()
-            stack.callback(process.join)
-            stack.callback(process.kill)
-            pipes.append(pipe)
-        with mosquitto(folder, port):
-            with console(url, folder / "console"):
-                for pipe in pipes:
-                    pipe.recv()
-            for pipe in pipes:
-                pipe.send("raise")
-                pipe.recv()
-        started_s = time.time()
-        with mosquitto(folder, port, "set_tcp_nodelay true"), console(url, folder / "console", record):
-            for pipe in pipes:
-                pipe.send("live")
-            while len(recovered_s) < args.nodes * args.alerts and time.time() - started_s < 300:
-                time.sleep(0.2)
-    print(f"{len(recovered_s)} of {args.nodes * args.alerts} recovered in {max(recovered_s) - started_s:.0f} s")
-    delays = "median {:.0f} ms, p99 {:.0f} ms, worst {:.0f} ms".format(*np.percentile(delays_ms, [50, 99, 100]))
-    print(f"{len(delays_ms)} live alerts, from being raised until stored: {delays}")
+        os.sched_setaffinity(0, node_cores or [centre_core])
+        pipes = stack.enter_context(node_processes(args.nodes, args.alerts, f"mqtt://{HOST}:{port}", folder))
+        os.sched_setaffinity(0, [centre_core])
+        lose_alerts(pipes, port, folder)
+        print("the broker has accepted the alerts, and lost them", flush=True)
+        time_recovery(pipes, port, folder, args.nodes * args.alerts)
 
 
 if __name__ == "__main__":
