@@ -32,7 +32,7 @@ _MIGRATIONS = (
     """,
     """
     CREATE TABLE deliveries (id INTEGER PRIMARY KEY, sent_s REAL, confirmed_s REAL);
-    CREATE TABLE run (is_closed INTEGER NOT NULL, clock_s REAL NOT NULL, centre TEXT, confirmed_unix_s REAL);
+    CREATE TABLE run (is_migrated INTEGER NOT NULL, clock_s REAL NOT NULL, centre TEXT, confirmed_unix_s REAL);
     INSERT INTO run VALUES (TRUE, 0, NULL, NULL);
     """,
 )
@@ -121,7 +121,7 @@ class OutboxFile:
             db.execute("UPDATE state SET (epoch, sequence, discarded) = (?, ?, ?)", state[:3])
             db.executemany("REPLACE INTO deliveries VALUES (?, ?, ?)", map(self._delivery_row, changes.updated))
             run = time.monotonic() + self._clock_offset_s, *(state.centre or (None, None))
-            db.execute("UPDATE run SET (is_closed, clock_s, centre, confirmed_unix_s) = (FALSE, ?, ?, ?)", run)
+            db.execute("UPDATE run SET (is_migrated, clock_s, centre, confirmed_unix_s) = (FALSE, ?, ?, ?)", run)
 
     def sync(self) -> None:
         """Wait until the disk has what was written. This is apart from the commit, so that writing can go on."""
@@ -149,10 +149,10 @@ class OutboxFile:
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             db = self._db = self._connect()
-            row = db.execute("SELECT epoch, sequence + 0, discarded + 0, is_closed, clock_s + 0 FROM state, run")
+            row = db.execute("SELECT epoch, sequence + 0, discarded + 0, is_migrated, clock_s + 0 FROM state, run")
             if not (found := row.fetchone()):
                 raise sqlite3.DatabaseError("a row is missing")
-            epoch, sequence, discarded, is_closed, clock_s = found
+            epoch, sequence, discarded, is_migrated, clock_s = found
             (self._id_offset,) = db.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()
             self._clock_offset_s = clock_s - time.monotonic()
             offsets = {"id_offset": self._id_offset, "clock_offset_s": self._clock_offset_s, "boot": BOOT_ID}
@@ -160,10 +160,10 @@ class OutboxFile:
                 State(epoch, sequence, discarded, _centre(db)),
                 [Entry(*row) for row in db.execute(_SELECT_ENTRIES, offsets)],
                 [payload for (payload,) in db.execute("SELECT CAST(payload AS BLOB) FROM open_alerts")],
-                is_migrated=bool(is_closed),  # only the migration sets it
+                bool(is_migrated),
             )
             with db:
-                db.execute("UPDATE run SET is_closed = FALSE")
+                db.execute("UPDATE run SET is_migrated = FALSE")
             self.sync()
             on_failure.pop_all()
         self._failure = None
