@@ -12,7 +12,7 @@ from PIL import Image
 from drone_edge.calibration.augment.example import Example, clamp_labels
 from drone_edge.calibration.augment.recipes import apply_recipe
 from drone_edge.calibration.data.clip import Clip, Labels, class_names_in
-from drone_edge.calibration.data.reader import read_set
+from drone_edge.calibration.data.reader import read_labelled_set
 from drone_edge.calibration.data.writer import new_folder, writing_set
 from drone_edge.calibration.progress import progress
 from drone_edge.core.errors import InputError
@@ -33,7 +33,7 @@ def write_training_set(
 
     The originals are divided equally among the recipes.
     """
-    clips = _labelled_clips(data)
+    clips = read_labelled_set(data, "train")
     class_names = class_names_in(clips)
     if Recipe.MDDPE in recipes and not any(map(means_drone, class_names)):
         log.warning("no class is named as a drone, so mddpe always blurs and never crops")
@@ -60,16 +60,6 @@ def write_training_set(
             pixels, labels = apply_recipe(recipe, sources.__next__, int(rng.integers(2**63)))
             add(f"{originals[index][0]}-{recipe.value}", Image.fromarray(pixels), labels)
     return len(originals)
-
-
-def _labelled_clips(data: Path) -> list[Clip]:
-    clips = read_set(data)
-    labelled = [clip for clip in clips if clip.truth]
-    if not labelled:
-        raise InputError(f"{data} has no labels beside its images or videos; docs/data.md lists the layouts")
-    if len(labelled) < len(clips):
-        log.warning("leaving out %d images or videos that have no labels", len(clips) - len(labelled))
-    return labelled
 
 
 def _spaced_frames(clips: Sequence[Clip], every_s: float) -> Iterator[tuple[str, Image.Image, Labels]]:

@@ -1,234 +1,224 @@
-"""Find a data set's images and pair them with their labels, whatever its layout."""
+"""Read a data set in any layout: find its index if it has one, choose the split, and say what was read."""
 
 import functools
-import json
+import logging
 import os
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
-from xml.etree import ElementTree
 
-import yaml
-
-from drone_edge.calibration.data import formats
 from drone_edge.calibration.data.clip import Clip
-from drone_edge.camera.recording import is_image
+from drone_edge.calibration.data.coco import parse_coco
+from drone_edge.calibration.data.conventions import Split, choose_split, split_of
+from drone_edge.calibration.data.dataset import DataSet, count_of, describe_split
+from drone_edge.calibration.data.indexes import find_indexes, indexes_in, is_image_list, read_image_list, voc_splits
+from drone_edge.calibration.data.label_files import holds_labels, parse_errors_of, read_label_text
+from drone_edge.calibration.data.locator import Locator
+from drone_edge.calibration.data.pairing import pair_labels
+from drone_edge.calibration.data.paths import FileTree, is_media, normalised
+from drone_edge.calibration.data.sidecars import SidecarReader, around_folder, around_labels, around_media
+from drone_edge.calibration.data.yolo_index import INDEX_SUFFIXES, YoloIndex, read_yolo_index
 from drone_edge.core.errors import InputError
-from drone_edge.files import read_text
 
-VIDEO_SUFFIXES = {
-    ".avi",
-    ".flv",
-    ".h264",
-    ".m2ts",
-    ".m4v",
-    ".mkv",
-    ".mov",
-    ".mp4",
-    ".mpeg",
-    ".mpg",
-    ".mts",
-    ".ts",
-    ".webm",
-    ".wmv",
-}
-MAX_LABEL_BYTES = 1_000_000_000
-_MEDIA_FOLDERS = {"images", "jpegimages", "videos", "sequences", "train_videos"}
-_LABEL_FOLDERS = ("labels", "annotations", "Annotations", "annos")
-_YOLO_INDEX_FILES = ("data.yaml", "data.yml", "dataset.yaml")
-_CLASS_NAME_FILES = (*_YOLO_INDEX_FILES, "classes.txt", "obj.names", "classes.names")
-_FRAME_FOLDER_LABELS = ("IR_label.json", "groundtruth.txt")
+log = logging.getLogger(__name__)
 
-Split = Literal["train", "val"]
+_MAX_INDEXES_SHOWN = 3
 
 
 def read_set(path: Path, split: Split = "train") -> list[Clip]:
-    """Read a data set's labels, and return its clips. No image is decoded. `split` chooses within a YOLO data.yaml."""
-    if not path.exists():
-        raise InputError(f"cannot read {path}: no such file or folder")
-    clips = _DatasetReader().read(Path(os.path.abspath(path)), split)  # noqa: PTH100 - links keep their place in the layout
-    if not clips:
-        raise InputError(f"{path} holds no images or videos")
-    # In a YOLO set, an image without a label file is a background.
-    if any(clip.relative for clip in clips):
-        return [replace(clip, truth={0: ()}) if clip.is_still and not clip.truth else clip for clip in clips]
-    return clips
+    """Read a data set's labels, log a line that accounts for them, and return its clips. No image is decoded.
+
+    If the set has splits, `split` chooses one.
+    """
+    return _read(path, _DatasetReader(path, split).read)
 
 
-def read_labelled_set(path: Path) -> list[Clip]:
-    """Return the clips that have labels, for measuring. From a YOLO data.yaml, it reads `val`."""
-    if clips := [clip for clip in read_set(path, "val") if clip.truth]:
+def read_labelled_set(path: Path, split: Split = "val") -> list[Clip]:
+    """Return the clips that have labels. The default split is the one to measure on."""
+    if clips := [clip for clip in read_set(path, split) if clip.truth]:
         return clips
-    raise InputError(f"{path} has no labels beside its images or videos; docs/data.md lists the layouts")
+    raise InputError(f"{path} has no labels; name a folder that holds them too, in a format that docs/data.md lists")
 
 
-def is_media(path: Path) -> bool:
-    """Return whether a file's name is that of an image or a video."""
-    return is_image(path) or path.suffix.lower() in VIDEO_SUFFIXES
+def read_footage(path: Path) -> list[Clip]:
+    """Return the clips of a folder or a data set, without their labels."""
+    return _read(path, _DatasetReader(path, "train").read_footage)
 
 
-@contextmanager
-def _parse_errors_of(path: Path) -> Iterator[None]:
-    """Turn any error from parsing a file into an `InputError` that names the file."""
-    try:
-        yield
-    except KeyError as error:
-        raise InputError(f"cannot read {path}: an entry lacks {error}") from None
-    except (ValueError, TypeError, AttributeError, RecursionError, ElementTree.ParseError, yaml.YAMLError) as error:
-        raise InputError(f"cannot read {path}: {' '.join(str(error).split())}") from None
-
-
-def _read_label_text(path: Path) -> str:
-    return read_text(path, MAX_LABEL_BYTES)
-
-
-def _yaml_names(document: dict[str, Any]) -> list[str]:
-    names = document["names"]
-    return [names[str(class_id)] for class_id in range(len(names))] if isinstance(names, dict) else list(names)
-
-
-def _read_yaml(path: Path) -> dict[str, Any]:
-    """Read YAML with every value as text, so that a class named `no` does not become False."""
-    return yaml.load(read_text(path), yaml.BaseLoader) or {}
-
-
-def _list_folder(folder: Path) -> dict[str, Path]:
-    """Return a folder's entries by their names in lower case."""
-    return {path.name.lower(): path for path in folder.iterdir()} if folder.is_dir() else {}
+def _read(path: Path, read: Callable[[], DataSet]) -> list[Clip]:
+    with parse_errors_of(path):
+        if not path.exists():
+            raise InputError(f"cannot read {path}: no such file or folder")
+        dataset = read()
+        if not dataset.clips:
+            raise InputError(f"{path} holds no images or videos")
+        log.info("%s: %s", path, dataset.describe())
+    return dataset.clips
 
 
 class _DatasetReader:
-    """Reads one data set, and caches what it learns of the folders."""
+    """Reads one split of the data set at a path."""
 
-    def __init__(self) -> None:
-        self._names: Sequence[str] | None = None
-        self._listing = functools.cache(_list_folder)  # each folder is listed once, or a large set would be slow
-        self._names_near = functools.cache(self._find_names)
+    def __init__(self, path: Path, split: Split) -> None:
+        self._top = normalised(path)
+        self._split = split
+        self._tree = FileTree()
 
-    def read(self, path: Path, split: Split) -> list[Clip]:
-        if path.is_dir():
-            return self._read_folder(path, split)
-        if is_media(path):
-            return [self._read_media(path)]
-        with _parse_errors_of(path):
-            if path.suffix.lower() in (".yaml", ".yml"):
-                return self._read_yolo_index(path, split)
-            if path.suffix.lower() == ".json" and "gt_rect" not in (document := json.loads(_read_label_text(path))):
-                return formats.parse_coco(document, functools.partial(self._locate, path))
-        return [self._read_labelled_media(self._find_media(path), path)]
+    def read(self) -> DataSet:
+        top = self._top
+        dataset = self._read_folder(top) if top.is_dir() else self._read_file(top)
+        if not dataset.split and (split := split_of(top.parts[-2:])):
+            dataset.split = f"the {split} split"
+        return dataset
 
-    def _read_folder(self, folder: Path, split: Split) -> list[Clip]:
-        listing = self._listing(folder)
-        if index := next((listing[name] for name in _YOLO_INDEX_FILES if name in listing), None):
-            with _parse_errors_of(index):
-                if split in _read_yaml(index):
-                    return self._read_yolo_index(index, split)
-        indexes = [path for name, path in listing.items() if name.endswith(".json") and self._is_coco(path)]
-        if len(indexes) > 1:
-            names = ", ".join(sorted(path.name for path in indexes))
-            raise InputError(f"{folder} holds several COCO files; name one of {names}")
-        return self.read(indexes[0], split) if indexes else list(self._walk(folder))
+    def read_footage(self) -> DataSet:
+        top = self._top
+        if top.is_dir() and not indexes_in(self._tree, top):
+            paths = pair_labels(around_folder(self._tree, top)).media
+        else:
+            paths = [top] if is_media(top) else [clip.path for clip in self.read().clips]
+        return DataSet([Clip(path, {}) for path in paths])
 
-    @staticmethod
-    def _is_coco(path: Path) -> bool:
-        data = path.read_bytes()
-        return not path.name.startswith(".") and b'"images"' in data and b'"annotations"' in data
+    def _read_file(self, path: Path) -> DataSet:
+        suffix = path.suffix.lower()
+        with parse_errors_of(path):
+            if suffix in INDEX_SUFFIXES:
+                return self._read_yolo_index(read_yolo_index(path))
+            if suffix == ".json" and not holds_labels(path):
+                clips = parse_coco(read_label_text(path), self._locator(path).media)
+                return DataSet(clips, {"COCO"}, notes=self._account_for([clip.path for clip in clips]))
+            if is_media(path) or is_image_list(path):
+                return self._read_entries([path])
+        pairing = pair_labels(around_labels(self._tree, path))
+        if not pairing.labels_by_media and not pairing.orphans:
+            raise InputError(f"{path} is not an image, a video or labels in a format that docs/data.md lists")
+        return SidecarReader(self._tree, path.parent).read(replace(pairing, media=list(pairing.labels_by_media)))
 
-    def _walk(self, folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Clip]:
-        listing = self._listing(folder)
-        if any(map(is_image, listing.values())) and (labels := self._find_label_file(folder)):
-            yield self._read_labelled_media(folder, labels)
-            return
-        for path in sorted(folder.iterdir()):
-            if path.name.startswith((".", "__MACOSX")):
-                continue
-            if path.is_dir() and path.resolve() not in ancestors:
-                yield from self._walk(path, ancestors | {folder.resolve()})
-            elif is_media(path):
-                yield self._read_media(path)
+    def _read_folder(self, folder: Path) -> DataSet:
+        indexes, split = find_indexes(self._tree, folder, self._split)
+        if not indexes:
+            return self._read_plain_folder(folder)
+        parts = [self._read_file(index) for index in indexes]
+        clips = [clip for part in parts for clip in part.clips]
+        if len({clip.path for clip in clips}) < len(clips):
+            raise InputError(f"{folder} has several label files for the same images; name one, such as {indexes[0]}")
+        notes = []
+        for index, part in list(zip(indexes, parts, strict=True))[:_MAX_INDEXES_SHOWN]:
+            notes += [f"read {index.relative_to(folder)}", *part.notes]
+        if len(indexes) > _MAX_INDEXES_SHOWN:
+            notes.append(f"read {len(indexes) - _MAX_INDEXES_SHOWN} more")
+        if not indexes_in(self._tree, folder):
+            notes += self._account_for_rest(folder, indexes, clips)
+        return DataSet(clips, set().union(*(part.formats for part in parts)), split or parts[0].split, notes)
 
-    def _read_media(self, media: Path) -> Clip:
-        labels = self._find_label_file(media)
-        return self._read_labelled_media(media, labels) if labels else Clip(media, {})
+    def _read_plain_folder(self, folder: Path, index: YoloIndex | None = None) -> DataSet:
+        """Read a folder that has no index of its images. Folders' names, or VOC's lists, give its splits."""
+        pairing = pair_labels(around_folder(self._tree, folder))
+        split_at = self._splitter(folder)
+        present = set(map(split_at, pairing.media))
+        # An unlabelled split is passed over, unless it is the wanted one.
+        splits = set(map(split_at, pairing.labels_by_media)) | (present & {self._split})
+        chosen = choose_split(self._split, splits)
+        split = describe_split(chosen, self._split, splits)
+        kept = {chosen, None}
+        if not pairing.labels_by_media:
+            kept = present
+        elif len(splits - {None}) > 1:
+            kept = {chosen}
+        elif None in splits and chosen == "train" != self._split:  # such as `holdout` beside `train`
+            kept = {None}
+            split = "the files outside the train split"
+        elif None in splits and chosen:
+            split = f"the {chosen} split and the files in no split"
+        media = [path for path in pairing.media if split_at(path) in kept]
+        orphans = [path for path in pairing.orphans if split_at(path) in (*kept, None, self._split)]
+        dataset = SidecarReader(self._tree, folder, index).read(replace(pairing, media=media, orphans=orphans))
+        dataset.split = split
+        if left_out := len(pairing.media) - len(media):
+            dataset.notes.append(f"left out {count_of(left_out, 'file')} outside that split")
+        return dataset
 
-    def _find_label_file(self, media: Path) -> Path | None:
-        """Look for labels beside the media, or at the same place under a folder of labels."""
-        stem = media.name if media.is_dir() else media.stem
-        # Beside a folder of stills, a file of its name is an index such as train.txt, not its labels.
-        folders = [] if media.is_dir() else [media.parent]
-        for parent in media.parents[:3]:
-            if parent.name.lower() in _MEDIA_FOLDERS:
-                folders += [parent.with_name(name) / media.parent.relative_to(parent) for name in _LABEL_FOLDERS]
-        folders += [media.parent / name for name in _LABEL_FOLDERS]
-        endings = (".xml", ".txt") if is_image(media) else ("_label.json", ".json", ".txt")
-        candidates = [(media, name) for name in _FRAME_FOLDER_LABELS if media.is_dir()]
-        candidates += [(folder, stem + ending) for folder in folders for ending in endings]
-        for folder, name in candidates:
-            if path := self._listing(folder).get(name.lower()):
-                return path
-        return None
+    def _splitter(self, folder: Path) -> Callable[[Path], Split | None]:
+        """Return a function that gives the split of a file below a folder."""
+        if by_stem := voc_splits(self._tree, folder, self._split):
+            return lambda path: by_stem.get(path.stem)
+        by_folder = functools.cache(lambda inner: split_of(Path(os.path.relpath(inner, folder)).parts))
+        return lambda path: by_folder(path.parent)
 
-    def _find_media(self, labels: Path) -> Path:
-        parent = labels.parent
-        media_folders = [path for name, path in self._listing(parent.parent).items() if name in _MEDIA_FOLDERS]
-        folders = [parent, parent.parent, *media_folders]
-        for path in (path for folder in folders for path in self._listing(folder).values()):
-            if path.stem in (labels.stem, labels.stem.removesuffix("_label")) and (is_media(path) or path.is_dir()):
-                return path
-        if labels.name in _FRAME_FOLDER_LABELS:
-            return parent
-        raise InputError(f"cannot find the image, video or folder of frames that {labels} belongs to")
-
-    def _read_labelled_media(self, media: Path, labels: Path) -> Clip:
-        with _parse_errors_of(labels):
-            if labels.suffix.lower() == ".xml":
-                objects, size = formats.parse_voc(labels.read_bytes())
-                return Clip(media, {0: objects}, size=size)
-            text = _read_label_text(labels)
-            if labels.suffix.lower() == ".json":
-                return Clip(media, formats.parse_anti_uav_json(json.loads(text)))
-            if not is_image(media):
-                return Clip(media, formats.parse_video_text(text))
-            if re.match(r"\s*-?\d+(\s*,\s*-?\d+){5}", text):  # six whole numbers with commas
-                return Clip(media, {0: formats.parse_visdrone_still(text)})
-            names = self._names or self._names_near(labels.parent)
-            return Clip(media, {0: formats.parse_yolo(text, names)}, relative=True)
-
-    def _find_names(self, folder: Path) -> Sequence[str]:
-        listings = map(self._listing, (folder, *folder.parents[:3]))
-        path = next((listing[name] for listing in listings for name in _CLASS_NAME_FILES if name in listing), None)
-        if path is None:
-            return ()
-        with _parse_errors_of(path):
-            if path.name.lower() in _YOLO_INDEX_FILES:
-                return _yaml_names(_read_yaml(path))
-            return [name.strip() for name in read_text(path).strip().splitlines()]
-
-    def _read_yolo_index(self, path: Path, split: Split) -> list[Clip]:
-        document = _read_yaml(path)
-        self._names = _yaml_names(document)
-        entries = document[split]
-        clips: list[Clip] = []
-        for entry in [entries] if isinstance(entries, str) else entries:
-            listed = self._locate(path, entry, document.get("path", ""))
-            if listed.is_dir():
-                clips += self._walk(listed)
+    def _read_yolo_index(self, index: YoloIndex) -> DataSet:
+        folder = index.path.parent
+        chosen = choose_split(self._split, index.entries)
+        if chosen is None or (chosen != self._split and self._has_split_folder(folder)):
+            return self._read_plain_folder(folder, index)
+        entries = index.entries[chosen]
+        locator = self._locator(index.path)
+        paths = locator.media([str(Path(index.root, entry)) for entry in entries if is_media(Path(entry))])
+        for entry in (entry for entry in entries if not is_media(Path(entry))):
+            if path := locator.entry(entry, index.root, chosen):
+                paths.append(path)
+            elif len(entries) == 1 and self._has_split_folder(folder):  # the other machine had another layout
+                dataset = self._read_plain_folder(folder, index)
+                dataset.notes.append(f"could not find {entry}, so the folders' names gave the split")
+                return dataset
             else:
-                lines = [line.strip() for line in _read_label_text(listed).splitlines()]
-                clips += [self._read_media(self._locate(listed, line)) for line in lines if line]
-        return clips
+                raise InputError(f"cannot find {entry}, which {index.path} lists")
+        dataset = self._read_entries(paths, index)
+        dataset.split = describe_split(chosen, self._split, index.entries)
+        if chosen != "train" and entries == index.entries.get("train"):
+            dataset.split = f"the {chosen} split, which is also the train split"
+        if chosen == "train" != self._split and (other := self._labelled_outside(folder, dataset.clips)):
+            raise InputError(f"{index.path} has no `val` entry, and {other} is not in `train`; add the entry")
+        return dataset
 
-    def _locate(self, index: Path, name: str, root: str = "") -> Path:
-        """Find a file that an index lists. Tools write its path from the index's folder, or from where they ran."""
-        name = name.replace("\\", "/")
-        here = index.parent
-        split = index.stem.rpartition("_")[2]  # COCO keeps the images of instances_val2017.json in val2017
-        folders = here / root, here, here / "images", here.parent, here.parent / "images", here.parent / split
-        for spelling in (name, name.removeprefix("../"), Path(name).name):
-            for folder in folders:
-                if (folder / spelling).exists():
-                    return Path(os.path.normpath(folder / spelling))
-        raise InputError(f"cannot find {name}, which {index} lists")
+    def _has_split_folder(self, root: Path) -> bool:
+        """Return whether some images lie in a folder of the wanted split."""
+        split_at = self._splitter(root)
+        return any(is_media(path) and split_at(path) == self._split for path in self._tree.files(root))
+
+    def _labelled_outside(self, root: Path, clips: Sequence[Clip]) -> Path | None:
+        """Return an image or video below a folder that has a label file, and is none of these clips."""
+        return min(pair_labels(self._tree.files(root)).labels_by_media.keys() - {c.path for c in clips}, default=None)
+
+    def _read_entries(self, entries: Sequence[Path], index: YoloIndex | None = None) -> DataSet:
+        """Read folders, lists of images, and single images or videos, with the label files that they have."""
+        files = []
+        listed = []
+        for entry in entries:
+            if entry.is_dir():
+                files += around_folder(self._tree, entry)
+            else:
+                listed += [entry] if is_media(entry) else self._locator(entry).media(read_image_list(entry))
+        files += around_media(self._tree, listed)
+        pairing = pair_labels(files)
+        root = (index.path if index else entries[0]).parent
+        if index and not pairing.labels_by_media:  # then its folder of labels may have an unusual name
+            whole = pair_labels([*files, *self._tree.files(root)])
+            split_at = self._splitter(root)
+            splits = {None, *map(split_at, pairing.media)}
+            orphans = [path for path in whole.orphans if split_at(path) in splits]
+            pairing = replace(whole, media=pairing.media, orphans=orphans)
+        dataset = SidecarReader(self._tree, root, index).read(pairing)
+        if len(listed) > 1:
+            dataset.notes += self._account_for(listed)
+        return dataset
+
+    def _locator(self, index: Path) -> Locator:
+        return Locator(self._tree, index, self._top)
+
+    def _account_for(self, listed: Sequence[Path]) -> list[str]:
+        """Return a note on where an index's files were found, and on how many beside them it does not list."""
+        folders = {path.parent for path in listed}
+        beside = {path for folder in folders for path in self._tree.nearby(folder).files if is_media(path)}
+        unlisted = len(beside.difference(listed))
+        rest = f", beside {count_of(unlisted, 'unlisted file')}" if unlisted else ""
+        return [f"found in {os.path.commonpath(folders)}{rest}"] if folders else []
+
+    def _account_for_rest(self, folder: Path, indexes: Sequence[Path], clips: Sequence[Clip]) -> list[str]:
+        """Return a note on the images that no index below a folder covers. Raise `InputError` if they have labels."""
+        covered = {index.parent for index in indexes} | {clip.path.parent for clip in clips}
+        split_at = self._splitter(folder)
+        files = self._tree.files(folder, lambda inner: inner not in covered)
+        rest = pair_labels(path for path in files if split_at(path) in (None, self._split))
+        if other := min(rest.labels_by_media, default=None):
+            raise InputError(f"{folder} holds more than one set; name {indexes[0]}, or the folder of {other}")
+        return [f"left out {count_of(len(rest.media), 'file')}, such as {path}" for path in rest.media[:1]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drone_edge.calibration.data.clip import Clip
-from drone_edge.calibration.data.reader import read_set
+from drone_edge.calibration.data.reader import read_footage
 from drone_edge.calibration.data.writer import new_folder
 from drone_edge.calibration.harvest.mining import FrameMiner
 from drone_edge.calibration.harvest.output import write_selected_frames
@@ -81,7 +81,7 @@ def _find_clips(request: HarvestRequest) -> dict[Clip, bool]:
 
 
 def _unlabelled_clips(paths: Sequence[Path]) -> dict[Path, Clip]:
-    return {clip.path.resolve(): Clip(clip.path, {}) for path in paths for clip in read_set(path)}
+    return {clip.path.resolve(): clip for path in paths for clip in read_footage(path)}
 
 
 def _summarise(miner: FrameMiner, model: Model, options: dict, previous: HarvestSummary | None) -> HarvestSummary:
