@@ -23,6 +23,7 @@ from drone_edge.calibration.scoring.matching import (
 )
 from drone_edge.calibration.scoring.resample import Resampling
 from drone_edge.calibration.scoring.threshold_search import LOWEST_SCORE, ThresholdSearch, decode_heads
+from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame
 from drone_edge.inference.backend import Heads
 from drone_edge.pipeline import Pipeline
@@ -74,11 +75,13 @@ class Evaluation:
 
     def run(self, clips: Sequence[Clip], resampling: Resampling) -> dict[str, Any]:
         """Score the clips, and return the figures as `eval --json` prints them."""
-        if unknown := self._class_map.check_names(clips):
-            log.info("left out, as the model has no such class: %s", ", ".join(unknown))
+        self._class_map.check_names(clips)
         root = os.path.commonpath([clip.path.parent for clip in clips])
         for clip in progress(clips, "scoring clips and images"):
             self._run_clip(clip, str(clip.path.relative_to(root)), resampling)
+        if not self._groups["all"].frames:
+            cause = "--fps drops them all" if resampling.fps else "its videos do not have those frames"
+            raise InputError(f"no labelled frame was scored: {cause}")
         return {
             "model": self._detector.model.digest,
             "runtime": self._detector.runtime,
@@ -113,6 +116,8 @@ class Evaluation:
             scored_frames += 1
         if scored_frames < len(clip.truth) and not resampling.fps:
             log.warning("%s: %d labelled frames lie beyond its end", name, len(clip.truth) - scored_frames)
+        if unjudged := alerts.unjudged_alerts:
+            log.warning("%s: %d alerts are too far from any labelled frame to be judged", name, unjudged)
         if not clip.is_still:
             for group in groups:
                 group.clips.append(alerts)

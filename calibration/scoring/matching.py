@@ -1,5 +1,6 @@
 """Match detections to labelled objects."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -7,10 +8,13 @@ from typing import Literal
 import numpy as np
 
 from drone_edge.calibration.data.clip import IGNORED, Clip, Labels, class_names_in, corners
+from drone_edge.calibration.data.dataset import shortened
 from drone_edge.core.detections import areas, centres, overlaps
 from drone_edge.core.errors import InputError
 from drone_edge.verification.classes import means_drone
 from drone_edge.verification.policy import Policy
+
+log = logging.getLogger(__name__)
 
 MIN_IOU = 0.5
 SIZE_BOUNDS_PX = (16, 32, 96)  # of a box's longer side
@@ -58,11 +62,27 @@ class ClassMap:
         return self._ids_by_name.get(name.casefold(), self.drone_id if means_drone(name) else -1)
 
     def check_names(self, clips: Iterable[Clip]) -> list[str]:
-        """Return the set's class names that the model lacks. Raise `InputError` if it lacks all of them."""
+        """Log how the set's classes are matched, and return those that the model lacks.
+
+        Raise `InputError` if it lacks all of them.
+        """
         names = class_names_in(clips)
         unknown = [name for name in names if self.class_id(name) < 0]
         if names and len(unknown) == len(names):
-            raise InputError(f"the labels name {', '.join(unknown)}, and the model only {', '.join(self._model_names)}")
+            raise InputError(f"the labels name {shortened(unknown)}, and the model only {shortened(self._model_names)}")
+        known = [name for name in names if name not in unknown]
+        numbers = [name for name in known if name.isdecimal() and name not in self._model_names]
+        parts = []
+        if named := [name for name in known if name not in numbers]:
+            pairs = (f"{name} as {self._model_names[self.class_id(name)]}" for name in named)
+            parts.append(f"matched by name: {shortened(pairs)}")
+        if numbers:
+            pairs = (f"{name} as {self._model_names[int(name)]}" for name in numbers)
+            parts.append(f"GUESSED by number, as the set does not name them: {shortened(pairs)}")
+        if unknown:
+            parts.append(f"left out, as the model has no such class: {shortened(unknown)}")
+        if parts:
+            log.log(logging.WARNING if numbers else logging.INFO, "classes %s", "; ".join(parts))
         return unknown
 
     def ground_truth(self, labels: Labels) -> GroundTruth:

@@ -5,12 +5,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
+from drone_edge.calibration.scoring.alerting import ClipAlerts, summarise_alerts
 from drone_edge.calibration.scoring.matching import GroundTruth, match_detections
+from drone_edge.core.detections import Detections
 from drone_edge.core.errors import InputError
 from drone_edge.core.options import Recipe
+from drone_edge.pipeline import Pipeline
 from tests.support.media import square_video
-from tests.support.models import bright_box_model
+from tests.support.models import bright_box_model, frame_of
 
 
 @pytest.fixture
@@ -77,6 +81,7 @@ def test_ap_size_classes_and_the_recommended_score(command, spots_model, spots_s
 
 def test_robustness_has_a_row_for_each_recipe(command, clips, monkeypatch):
     monkeypatch.setattr("drone_edge.calibration.scoring.robustness.SAMPLE_COUNT", 8)
+    monkeypatch.setattr("drone_edge.calibration.augment.grids.SQUARE_CELL", (64, 64))
     table = json.loads(command("eval", *clips, "--robustness", "--json"))["robustness"]
     assert list(table) == ["none", *(recipe.value for recipe in Recipe)]
     assert (table["none"]["recall"], table["none"]["objects"]) == (1, 3)
@@ -87,6 +92,46 @@ def test_labels_of_other_classes_are_refused(command, clips, tmp_path):
     (tmp_path / "drone.txt").write_text("0 1 1 1 1 1 kite")
     with pytest.raises(InputError, match="the labels name kite, and the model only drone"):
         command("eval", *clips)
+
+
+def test_class_numbers_without_names_are_never_matched_in_silence(command, spots_model, tmp_path, caplog):
+    Image.new("L", (96, 64)).save(tmp_path / "a.png")
+    (tmp_path / "a.txt").write_text("0 .5 .5 .2 .2")
+    (tmp_path / "data.yaml").write_text("val: .\nnc: 1")
+    figures = json.loads(command("eval", "--data", tmp_path, "--model", spots_model(), "--json"))
+    assert figures["groups"]["all"]["drones"]["centre"]["objects"] == 1
+    assert "classes GUESSED by number, as the set does not name them: 0 as drone" in caplog.messages
+
+
+def test_labels_for_no_frame_of_the_video_are_refused(command, clips, tmp_path):
+    (tmp_path / "drone.txt").write_text("500 1 1 1 9 9 drone")
+    with pytest.raises(InputError, match="no labelled frame was scored"):
+        command("eval", "--data", tmp_path / "drone.txt", *clips[2:])
+
+
+def scored_alerts(frame_count, is_labelled, is_detected):
+    """A drone crosses the frame. A lamp, which the detector takes for one, is lit three times between 30th frames."""
+    pipeline, scored = Pipeline(bright_box_model(), verifier="off"), ClipAlerts("")
+    pixels = np.zeros((400, 640), np.uint8)
+    for number in range(frame_count):
+        drone = np.array([[2 * number, 10, 2 * number + 12, 22]], np.float32)
+        rows = [[*drone[0], 0.9, 0]] * is_detected(number)
+        rows += [[600 - number // 90 * 200, 370, 612 - number // 90 * 200, 382, 0.9, 0]] * (35 <= number % 90 < 50)
+        result = pipeline.update(frame_of(pixels, number), Detections(np.array(rows, np.float32).reshape(-1, 6)))
+        scored.add(result, GroundTruth(drone, np.zeros(1, int), drone[:0]) if is_labelled(number) else None)
+    return scored
+
+
+@pytest.mark.parametrize("detected", [range(235), range(65, 85)], ids=["throughout", "only between labels"])
+def test_alerts_count_the_same_with_every_30th_frame_labelled(detected):
+    dense = summarise_alerts([scored_alerts(235, lambda _: True, detected.__contains__)])
+    assert (dense["false_alerts"], dense["drone_clips_alerted"]) == (3, 1)
+    assert summarise_alerts([scored_alerts(235, lambda number: number % 30 == 0, detected.__contains__)]) == dense
+
+
+def test_alerts_far_from_every_label_are_not_judged():
+    scored = scored_alerts(235, lambda number: number == 0, lambda _: False)
+    assert (scored.false_alerts, scored.unjudged_alerts, scored.duration_s) == (2, 1, pytest.approx(5))
 
 
 def test_nothing_counts_in_an_ignored_region():
