@@ -1,8 +1,10 @@
 """Draw single frames from clips, each with the earlier frame that a temporal model would pair it with."""
 
+import os
 import pickle
 import random
 import tempfile
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,16 +13,18 @@ from typing import overload
 
 import numpy as np
 
-from drone_edge.calibration.data.clip import Label, Labels
+from drone_edge.calibration.data.clip import IGNORED, Label, Labels
 from drone_edge.core.frame import Frame
 from drone_edge.core.image import ImageBuffer
 from drone_edge.core.options import Recipe
 from drone_edge.images import to_pil
 from drone_edge.inference.backend import Heads
 from drone_edge.inference.detector import Detector
+from drone_edge.inference.scan import Plan
 from drone_edge.model.spec import ModelSpec
 
 SPACING_S = 0.25  # closer frames are nearly alike
+_SLACK_BYTES = 4096  # lets a sample with more labels take the place of another of its size
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,17 @@ class Sample:
     image: ImageBuffer
     earlier: ImageBuffer | None  # None pairs the image with itself
     labels: Labels | None
+    plan: Plan | None = None  # what the model sees of it; the default is all
 
     def detect(self, detector: Detector, heads: list[Heads] | None = None) -> np.ndarray:
         """Return the detector's rows for this frame. If `heads` is given, the raw outputs are added to it."""
-        return detector.detect_still(self.image, self.earlier, heads).rows
+        return detector.detect_still(self.image, self.earlier, heads, self.plan).rows
+
+    def objects(self, detector: Detector) -> Labels:
+        """Return the labelled objects, without the ignored regions. If it has no labels, the detector finds them."""
+        if self.labels is None:
+            return rows_to_labels(self.detect(detector), detector.model.spec.labels)
+        return tuple(label for label in self.labels if label.name != IGNORED)
 
 
 def spaced_samples(
@@ -61,12 +72,15 @@ class Reservoir(Sequence[Sample]):
     """A uniform random choice of at most `size` of the samples that are offered (reservoir sampling).
 
     The samples are kept on disk, so that they take no memory.
+    Their file has no name, so the system frees it however the process ends.
     """
 
-    def __init__(self, size: int, scratch: Path) -> None:
+    def __init__(self, size: int, scratch: Path | None = None) -> None:
         self.size = size
         self.offered = 0
-        self._folder = Path(tempfile.mkdtemp(dir=scratch))
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 - it lives as long as the reservoir
+        weakref.finalize(self, self._file.close)
+        self._extents: dict[int, range] = {}  # the bytes of the file that each slot may use
         self._rng = random.Random(0)
 
     def offer(self, sample: Sample) -> None:
@@ -74,7 +88,15 @@ class Reservoir(Sequence[Sample]):
         slot = self.offered if self.offered < self.size else self._rng.randint(0, self.offered)
         self.offered += 1
         if slot < self.size:
-            (self._folder / str(slot)).write_bytes(pickle.dumps(sample))
+            self._write(slot, pickle.dumps(sample))
+
+    def _write(self, slot: int, data: bytes) -> None:
+        if len(data) > len(self._extents.get(slot, ())):
+            data += bytes(_SLACK_BYTES)
+            end = self._file.seek(0, os.SEEK_END)
+            self._extents[slot] = range(end, end + len(data))
+        self._file.seek(self._extents[slot].start)
+        self._file.write(data)
 
     def __len__(self) -> int:
         return min(self.offered, self.size)
@@ -85,9 +107,11 @@ class Reservoir(Sequence[Sample]):
     def __getitem__(self, index: slice) -> Sequence[Sample]: ...
     def __getitem__(self, index: int | slice) -> Sample | Sequence[Sample]:
         slots = range(len(self))[index]
-        if isinstance(slots, range):
-            return [self[slot] for slot in slots]
-        return pickle.loads((self._folder / str(slots)).read_bytes())
+        return list(map(self._read, slots)) if isinstance(slots, range) else self._read(slots)
+
+    def _read(self, slot: int) -> Sample:
+        self._file.seek(self._extents[slot].start)
+        return pickle.load(self._file)
 
 
 def augment_sample(recipe: Recipe, samples: Sequence[Sample], index: int) -> Sample:

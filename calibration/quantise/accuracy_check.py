@@ -1,8 +1,9 @@
 """Compare an INT8 or FP16 model with its FP32 source, on frames that were not used for calibration."""
 
+import math
+import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,9 @@ from drone_edge.inference.detector import Detector
 MAX_LOSS_POINTS = 2.0
 MIN_OBJECTS = 50  # with fewer, one object is more than the loss allowed
 _OTHER_CLASSES = "other classes"
-
-
-@dataclass(frozen=True)
-class _DetectionCounts:
-    found: Counter[str]  # by the row of the report
-    false: int
+_FALSE = "false detections"
+_MIN_FRAMES_TO_STOP = 12
+_SURE_DEVIATIONS = 2.0  # raising it makes a failing check run longer; lowering it may stop one that would have passed
 
 
 class AccuracyCheck:
@@ -47,10 +45,12 @@ class AccuracyCheck:
             else:
                 self._truths.append(class_map.ground_truth(sample.labels))
                 self._is_labelled = True
-        self._fp32_counts = self._count(detections)
-        all_objects = Counter(name for truth in self._truths for name in self._row_names(truth))
-        self._objects = all_objects if self._is_labelled else self._fp32_counts.found
-        drones = self._fp32_counts.found.total() - self._fp32_counts.found[_OTHER_CLASSES]
+        self._fp32_by_frame = list(map(self._count, detections, self._truths))
+        self._fp32_counts = sum(self._fp32_by_frame, Counter[str]())
+        self._objects = Counter(name for truth in self._truths for name in self._row_names(truth))
+        if not self._is_labelled:
+            self._objects = Counter({name: count for name, count in self._fp32_counts.items() if name != _FALSE})
+        drones = sum(self._fp32_counts[name] for name in SIZE_NAMES)
         if drones < MIN_OBJECTS:
             raise DroneEdgeError(
                 f"too few objects to judge: FP32 finds {drones} drones in the {len(samples)} frames kept for checking, "
@@ -58,32 +58,70 @@ class AccuracyCheck:
                 "so give more footage with drones in it"
             )
 
-    def run(self, reduced: Detector) -> dict[str, Any]:
-        """Check a model, and return the report. The model passes if the report's `faults` are empty."""
-        samples = progress(self._samples, "checking")
-        counts = self._count([self._class_map.merge_drone_classes(sample.detect(reduced)) for sample in samples])
-        recall = {}
-        faults = []
-        for name in (*SIZE_NAMES, _OTHER_CLASSES):
-            if not (objects := self._objects[name]):
-                continue
-            found_by_fp32 = self._fp32_counts.found[name]
-            recall[name] = {"objects": objects, "found_by_fp32": found_by_fp32, "found": counts.found[name]}
-            lost = found_by_fp32 - counts.found[name]
-            if _exceeds_limit(lost, objects):
-                what = name if name == _OTHER_CLASSES else f"objects {name}"
-                faults.append(f"recall of {what} falls by {100 * lost / objects:.1f} points")
-        added = counts.false - self._fp32_counts.false
-        if _exceeds_limit(added, self._objects.total()):
-            faults.append(f"false detections rise by {100 * added / self._objects.total():.1f} for each 100 objects")
+    def run(self, reduced: Detector, *, may_stop_early: bool = False) -> dict[str, Any]:
+        """Check a model, and return the report. The model passes if the report's `faults` are empty.
+
+        With `may_stop_early`, a model that is failing clearly gets a report with only `faults`.
+        A pass always takes every frame.
+        """
+        counts: Counter[str] = Counter()
+        harm: Counter[str] = Counter()
+        squared_changes: Counter[str] = Counter()
+        order = random.Random(0).sample(range(len(self._samples)), len(self._samples))
+        for done, index in enumerate(progress(order, "checking"), 1):
+            rows = self._class_map.merge_drone_classes(self._samples[index].detect(reduced))
+            frame_counts = self._count(rows, self._truths[index])
+            counts.update(frame_counts)
+            changes = _harm(self._fp32_by_frame[index], frame_counts)
+            harm.update(changes)
+            squared_changes.update({name: change**2 for name, change in changes.items()})
+            may_stop = may_stop_early and _MIN_FRAMES_TO_STOP <= done < len(order)
+            if may_stop and (faults := self._sure_faults(harm, squared_changes, done)):
+                return {"faults": faults}
+        return self._report(counts)
+
+    def _report(self, counts: Counter[str]) -> dict[str, Any]:
+        fp32 = self._fp32_counts
+        recall = {
+            name: {"objects": self._objects[name], "found_by_fp32": fp32[name], "found": counts[name]}
+            for name in (*SIZE_NAMES, _OTHER_CLASSES)
+            if self._objects[name]
+        }
+        harm = _harm(fp32, counts)
         return {
             "against": "labels" if self._is_labelled else "FP32's detections",
             "frames": len(self._samples),
             "recall": recall,
-            "false_by_fp32": self._fp32_counts.false,
-            "false": counts.false,
-            "faults": faults,
+            "too_few_to_judge": [name for name in SIZE_NAMES if fp32[name] < MIN_OBJECTS],
+            "false_by_fp32": fp32[_FALSE],
+            "false": counts[_FALSE],
+            "faults": [self._fault(name, change) for name, change in harm.items() if change > self._limit(name)],
         }
+
+    def _sure_faults(self, harm: Counter[str], squared_changes: Counter[str], done: int) -> list[str]:
+        """Return the faults that the rest of the frames are very unlikely to undo. The frames come in random order."""
+        scale = len(self._samples) / done
+        faults = []
+        for name, change in harm.items():
+            deviation = math.sqrt(squared_changes[name] * scale * (scale - 1))  # of the projected total
+            if change * scale - _SURE_DEVIATIONS * deviation > self._limit(name):
+                faults.append(f"{self._fault(name, change * scale)}, judging by {done} frames")
+        return faults
+
+    def _objects_behind(self, name: str) -> int:
+        return max(self._objects.total() if name == _FALSE else self._objects[name], 1)
+
+    def _limit(self, name: str) -> float:
+        """Return the largest harm that passes. A change of one object may be chance, so it always does."""
+        return max(1, self._objects_behind(name) * MAX_LOSS_POINTS / 100)
+
+    def _fault(self, name: str, change: float) -> str:
+        points = 100 * change / self._objects_behind(name)
+        if name == _FALSE:
+            return f"false detections rise by {points:.1f} for each 100 objects"
+        return (
+            f"recall of {name if name == _OTHER_CLASSES else f'objects {name}'} falls by {min(points, 100):.1f} points"
+        )
 
     def _truth_from_fp32(self, fp32: Detector, heads: list[Heads], sample: Sample) -> GroundTruth:
         rows = decode_heads(heads, fp32.model.spec.head, fp32.min_score / 2, fp32.last_plan, sample.image.size)
@@ -100,16 +138,15 @@ class AccuracyCheck:
         pairs = zip(truth.size_indices, is_drone, strict=True)
         return [SIZE_NAMES[size_index] if drone else _OTHER_CLASSES for size_index, drone in pairs]
 
-    def _count(self, detections: list[np.ndarray]) -> _DetectionCounts:
-        found: Counter[str] = Counter()
-        false = 0
-        for rows, truth in zip(detections, self._truths, strict=True):
-            scores, is_false = match_detections(rows, truth, "centre")
-            found.update(name for name, score in zip(self._row_names(truth), scores, strict=True) if score)
-            false += int(is_false.sum())
-        return _DetectionCounts(found, false)
+    def _count(self, rows: np.ndarray, truth: GroundTruth) -> Counter[str]:
+        """Return one frame's found objects by the row of the report, and its false detections."""
+        scores, is_false = match_detections(rows, truth, "centre")
+        counts = Counter(name for name, score in zip(self._row_names(truth), scores, strict=True) if score)
+        counts[_FALSE] = int(is_false.sum())
+        return counts
 
 
-def _exceeds_limit(change: int, objects: int) -> bool:
-    """Return whether a change is too large. A change of one object may be chance, so it always passes."""
-    return change > max(1, objects * MAX_LOSS_POINTS / 100)
+def _harm(fp32: Counter[str], reduced: Counter[str]) -> dict[str, int]:
+    """Return the objects lost in each row of the report, and the false detections added."""
+    lost = {name: fp32[name] - reduced[name] for name in (*SIZE_NAMES, _OTHER_CLASSES)}
+    return lost | {_FALSE: reduced[_FALSE] - fp32[_FALSE]}

@@ -2,26 +2,28 @@
 
 import logging
 import math
-import tempfile
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.progress import progress
-from drone_edge.calibration.quantise import sensitivity
 from drone_edge.calibration.quantise.accuracy_check import AccuracyCheck
 from drone_edge.calibration.quantise.calibration_frames import CalibrationFrames
 from drone_edge.calibration.quantise.cross_layer_equalisation import equalise_across_layers
 from drone_edge.calibration.quantise.observers import RangeCollector
 from drone_edge.calibration.quantise.qdq import QdqQuantiser
+from drone_edge.calibration.quantise.score_probe import ScoreProbe
+from drone_edge.calibration.quantise.sensitivity import rank_layers_by_sensitivity
 from drone_edge.calibration.scoring.matching import ClassMap
 from drone_edge.config.detection import AlertOptions
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.options import CalibrationMethod, Device, ReducedPrecision, Scan
+from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model
 from drone_edge.model.precision import to_fp16
@@ -32,8 +34,15 @@ log = logging.getLogger(__name__)
 MIN_TARGET_FRAMES = 20
 # How much of the work each further try leaves in floating point. Beyond half, FP16 serves as well.
 FLOAT_FRACTIONS = (0.05, 0.2, 0.35, 0.5)
+_WEIGHTED_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
-Attempt = tuple[Model, dict[str, Any]]  # a model to check, and the entries that it adds to the report
+
+class Attempt(NamedTuple):
+    """A model to check, and the entries that it adds to the report."""
+
+    model: Model
+    details: dict[str, Any]
+    is_last: bool = False  # the last is checked on every frame, so that a refusal gives exact figures
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class CalibrationJob:
     check: Sequence[Clip] | None = None
     camera: str | None = None
     camera_s: float = 60.0
-    method: CalibrationMethod = CalibrationMethod.MIN_MAX
+    method: CalibrationMethod | None = None  # None tries each
     frames: int = 500
     check_frames: int = 2000
     augment: bool = False
@@ -57,7 +66,7 @@ class CalibrationJob:
 def calibrate(job: CalibrationJob, scratch: Path) -> Model:
     """Return the model in INT8 or FP16, with its report. Raise `DroneEdgeError` if it fails the accuracy check.
 
-    The frames are kept in a temporary folder under `scratch`.
+    The frames are kept in temporary files under `scratch`.
     """
     if job.model.spec.precision != "fp32":
         raise InputError(f"the model is already {job.model.spec.precision}; start from the FP32 one")
@@ -65,25 +74,15 @@ def calibrate(job: CalibrationJob, scratch: Path) -> Model:
     fp32 = _detector(job, job.model)
     class_map = ClassMap(Policy.for_model(job.model.spec, AlertOptions(alert_on=list(job.alert_on))))
     class_map.check_names(job.check or ())
-    with tempfile.TemporaryDirectory(prefix=".partial.frames.", dir=scratch) as folder:
-        frames = _collect_frames(job, fp32, Path(folder))
-        check = AccuracyCheck(fp32, frames.check_samples, class_map)
-        prepared = job.model
-        if is_int8:
-            prepared = equalise_across_layers(fp32, progress(frames.calibration_samples(), "equalising channels"))
-        quantiser = QdqQuantiser(prepared)
-        collector = RangeCollector(_detector(job, prepared), quantiser.layer_inputs.values())
-        for sample in progress(frames.calibration_samples(), "collecting ranges"):
-            collector.add(sample)
-        _refuse_overflow(collector, job.precision)
-
-        attempts = _int8_attempts(job, quantiser, collector, frames) if is_int8 else _fp16_attempts(job.model)
-        for model, details in attempts:
-            report = details | check.run(_detector(job, model))
-            report["calibration_frames"] = collector.frame_count
-            if not report["faults"]:
-                return Model.from_graph(model.graph(), model.spec.model_copy(update={"report": report}))
-            log.info("%s", _describe_faults(report))
+    for leftover in scratch.glob(".partial.frames.*"):  # release 0.1.0 left its frames there when it was killed
+        shutil.rmtree(leftover, ignore_errors=True)
+    frames = _collect_frames(job, fp32, scratch)
+    check = AccuracyCheck(fp32, frames.check_samples, class_map)
+    for attempt in (_int8_attempts if is_int8 else _fp16_attempts)(job, fp32, frames):
+        report = attempt.details | check.run(_detector(job, attempt.model), may_stop_early=not attempt.is_last)
+        if not report["faults"]:
+            return Model.from_graph(attempt.model.graph(), attempt.model.spec.model_copy(update={"report": report}))
+        log.info("%s", _describe_faults(report))
     advice = ". Use the model as it is: a Jetson builds it in FP16" if is_int8 else ""
     raise DroneEdgeError(f"refused: {_describe_faults(report)}{advice}")
 
@@ -93,7 +92,9 @@ def _detector(job: CalibrationJob, model: Model) -> Detector:
 
 
 def _describe_faults(report: dict[str, Any]) -> str:
-    prefix = f"with {report['int8_share']:.0%} of the work in INT8, " if "int8_share" in report else ""
+    prefix = (
+        f"by {report['method']}, with {report['int8_share']:.0%} of the work in INT8, " if "method" in report else ""
+    )
     return prefix + "; ".join(report["faults"])
 
 
@@ -111,48 +112,82 @@ def _collect_frames(job: CalibrationJob, fp32: Detector, folder: Path) -> Calibr
     return frames
 
 
-def _refuse_overflow(collector: RangeCollector, precision: ReducedPrecision) -> None:
-    max_value = math.inf if precision == ReducedPrecision.INT8 else float(np.finfo(np.float16).max)
+def _collect_ranges(
+    detector: Detector, tensors: Iterable[str], frames: CalibrationFrames, limit: float
+) -> RangeCollector:
+    """Observe the tensors on the calibration frames. Raise `DroneEdgeError` if a value reaches the limit."""
+    collector = RangeCollector(detector, tensors)
+    for sample in progress(frames.calibration_samples(), "collecting ranges"):
+        collector.add(sample)
     for name, observer in collector.observers.items():
-        if observer.peak >= max_value:
-            raise DroneEdgeError(f"refused: the values of {name} are too large for {precision.name}")
+        if observer.peak >= limit:
+            precision = "INT8" if math.isinf(limit) else "FP16"
+            raise DroneEdgeError(f"refused: the values of {name} are too large for {precision}")
+    return collector
 
 
-def _fp16_attempts(model: Model) -> Iterator[Attempt]:
-    graph = model.graph()
+def _fp16_attempts(job: CalibrationJob, fp32: Detector, frames: CalibrationFrames) -> Iterator[Attempt]:
+    graph = job.model.graph()
+    weights = {tensor.name for tensor in graph.graph.initializer}
+    layers = [node for node in graph.graph.node if node.op_type in _WEIGHTED_LAYERS]
+    tensors = {name for node in layers for name in node.input[:2]} - weights
+    collector = _collect_ranges(fp32, sorted(tensors), frames, float(np.finfo(np.float16).max))
     to_fp16(graph)
-    yield Model.from_graph(graph, model.spec.model_copy(update={"precision": "fp16"})), {}
+    model = Model.from_graph(graph, job.model.spec.model_copy(update={"precision": "fp16"}))
+    yield Attempt(model, {"calibration_frames": collector.frame_count}, is_last=True)
 
 
-def _int8_attempts(
-    job: CalibrationJob, quantiser: QdqQuantiser, collector: RangeCollector, frames: CalibrationFrames
-) -> Iterator[Attempt]:
-    """Yield the model wholly in INT8, and then with more and more of its sensitive layers in floating point."""
-    observers = progress(collector.observers.items(), "choosing scales")
-    amaxes = {name: observer.amax(job.method) for name, observer in observers}
+def _int8_attempts(job: CalibrationJob, fp32: Detector, frames: CalibrationFrames) -> Iterator[Attempt]:
+    """Yield the model wholly in INT8, and then with more and more of its sensitive layers in floating point.
+
+    At each step, the method that changes the scores least comes first.
+    """
+    prepared = equalise_across_layers(fp32, progress(frames.calibration_samples(), "equalising channels"))
+    quantiser = QdqQuantiser(prepared)
     work_fractions = quantiser.work_fractions
+    collector = _collect_ranges(_detector(job, prepared), quantiser.layer_inputs.values(), frames, math.inf)
+    amaxes_by_method: dict[CalibrationMethod, dict[str, float]] = {}
+    for method in [job.method] if job.method else CalibrationMethod:
+        observers = progress(collector.observers.items(), "choosing scales")
+        amaxes = {name: observer.amax(method) for name, observer in observers}
+        if amaxes not in amaxes_by_method.values():
+            amaxes_by_method[method] = amaxes
+    probe = ScoreProbe(fp32, frames.target_samples)
 
-    def attempt(float_layers: list[str]) -> Attempt:
+    def attempts(float_layers: list[str]) -> list[Attempt]:
         int8_layers = [layer for layer in work_fractions if layer not in float_layers]
-        int8_fraction = round(1 - sum(work_fractions[layer] for layer in float_layers), 4)
-        details = {"method": job.method.value, "int8_share": int8_fraction, "float_layers": float_layers}
-        return quantiser.quantise(amaxes, int8_layers), details
+        details = {
+            "int8_share": round(1 - sum(work_fractions[layer] for layer in float_layers), 4),
+            "float_layers": float_layers,
+            "calibration_frames": collector.frame_count,
+        }
+        by_method = [
+            Attempt(quantiser.quantise(amaxes, int8_layers), {"method": method.value} | details)
+            for method, amaxes in amaxes_by_method.items()
+        ]
+        return sorted(by_method, key=lambda attempt: probe.error(open_session(attempt.model.data)))
 
-    def with_one_int8_layer(layer: str) -> Detector:
-        return _detector(job, quantiser.quantise(amaxes, [layer]))
+    wholly_int8 = attempts([])
+    yield from wholly_int8
+    amaxes = amaxes_by_method[CalibrationMethod(wholly_int8[0].details["method"])]
+    ranked = rank_layers_by_sensitivity(prepared, amaxes, work_fractions, probe)
+    *steps, last_step = _float_layer_choices(ranked, work_fractions)
+    for float_layers in steps:
+        yield attempts(float_layers)[0]
+    *others, last = attempts(last_step)
+    yield from others
+    yield last._replace(is_last=True)
 
-    yield attempt([])
-    step = max(1, len(frames.target_samples) // sensitivity.SAMPLE_COUNT)
-    samples = frames.target_samples[::step][: sensitivity.SAMPLE_COUNT]
-    fp32 = _detector(job, job.model)
-    ranked = sensitivity.rank_layers_by_sensitivity(fp32, with_one_int8_layer, work_fractions, samples)
-    tried: list[list[str]] = [[]]
+
+def _float_layer_choices(ranked: Sequence[str], work_fractions: Mapping[str, float]) -> list[list[str]]:
+    """Return the most sensitive layers that fit each of `FLOAT_FRACTIONS`, with no choice twice."""
+    choices: list[list[str]] = []
     for budget in FLOAT_FRACTIONS:
         float_layers = []
         for layer in ranked:
             if work_fractions[layer] <= budget:
                 float_layers.append(layer)
                 budget -= work_fractions[layer]
-        if float_layers not in tried:
-            tried.append(float_layers)
-            yield attempt(float_layers)
+        if float_layers not in choices:
+            choices.append(float_layers)
+    return [choice for choice in choices if choice] or [[]]

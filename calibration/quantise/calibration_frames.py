@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from drone_edge.calibration.data.clip import IGNORED, Clip
+from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.progress import progress
-from drone_edge.calibration.samples import Reservoir, Sample, augment_sample, rows_to_labels, spaced_samples
+from drone_edge.calibration.quantise.focus_canvases import FocusReservoir
+from drone_edge.calibration.samples import Reservoir, Sample, augment_sample, spaced_samples
 from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame
 from drone_edge.core.options import Recipe
@@ -34,11 +35,11 @@ class CalibrationFrames:
     """
 
     def __init__(self, detector: Detector, max_calibration_frames: int, max_check_frames: int, scratch: Path) -> None:
-        self.target_samples = Reservoir(max_calibration_frames, scratch)
-        self.check_samples = Reservoir(max_check_frames, scratch)
-        self._clip_backgrounds = Reservoir(max_calibration_frames, scratch)
-        self._camera_backgrounds = Reservoir(max_calibration_frames, scratch)
-        self._augmented = Reservoir(max_calibration_frames, scratch)
+        self.target_samples = FocusReservoir(detector, max_calibration_frames, scratch)
+        self.check_samples = FocusReservoir(detector, max_check_frames, scratch)
+        self._clip_backgrounds = FocusReservoir(detector, max_calibration_frames, scratch)
+        self._camera_backgrounds = FocusReservoir(detector, max_calibration_frames, scratch)
+        self._augmented = FocusReservoir(detector, max_calibration_frames, scratch)
         self._detector = detector
         self._max_frames = max_calibration_frames
 
@@ -98,11 +99,8 @@ class CalibrationFrames:
 
     def _offer(self, sample: Sample, backgrounds: Reservoir) -> None:
         """File a sample under the targets or the backgrounds. If it has no labels, the detector decides."""
-        if sample.labels is None:
-            rows = sample.detect(self._detector)
-            sample = replace(sample, labels=rows_to_labels(rows, self._detector.model.spec.labels))
-        has_target = any(label.name != IGNORED for label in sample.labels or ())
-        (self.target_samples if has_target else backgrounds).offer(sample)
+        sample = replace(sample, labels=sample.objects(self._detector))
+        (self.target_samples if sample.labels else backgrounds).offer(sample)
 
 
 def _needs_more(reservoir: Reservoir) -> bool:

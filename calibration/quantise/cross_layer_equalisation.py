@@ -24,7 +24,7 @@ def equalise_across_layers(fp32: Detector, samples: Iterable[Sample]) -> Model:
     model = fp32.model.graph()
     if not (chains := _find_chains(model.graph)):
         return fp32.model
-    collector = RangeCollector(fp32, chains)
+    collector = RangeCollector(fp32, chains, per_channel=True)
     for sample in samples:
         collector.add(sample)
     weights = {tensor.name: tensor for tensor in model.graph.initializer}

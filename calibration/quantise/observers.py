@@ -7,18 +7,19 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from drone_edge.calibration.data.clip import corners
+from drone_edge.calibration.quantise.feeds import Feed, make_feed, render
 from drone_edge.calibration.samples import Sample
 from drone_edge.core.detections import overlaps
-from drone_edge.core.image import ImageBuffer
 from drone_edge.core.options import CalibrationMethod
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.scan import Canvas
-from drone_edge.model.spec import IMAGE
-from drone_edge.plugins.preprocess import preprocess
+from drone_edge.inference.scan import Canvas, Plan
 
 PERCENTILE = 99.999  # a drone may be one pixel in 100,000
 _BINS = 1024  # on either side of zero
+_LEVELS = 128  # of INT8, from zero up
+_THRESHOLD_STEP = 4  # bins between the ranges that the entropy method tries
+_SMOOTHING = 1e-4  # stands for a count of zero, whose logarithm is not finite
 _SAMPLED_VALUES = 8192  # about how many of a tensor's values go into the histogram; the peak is found among all
 _OFFSET_PRIME = 7919  # moves the sampled positions from one tensor to the next
 
@@ -26,8 +27,9 @@ _OFFSET_PRIME = 7919  # moves the sampled positions from one tensor to the next
 class HistogramObserver:
     """Records one tensor's exact peak magnitude, and a histogram whose range doubles when a value exceeds it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, per_channel: bool = False) -> None:
         self.peak = 0.0
+        self._channel_axes = 2 if per_channel else 0  # in a transformer, the second axis may change with the input
         self.channel_peaks = np.zeros(1, np.float32)
         self._range = 2.0**-20  # the histogram covers this much on either side of zero
         self._counts = np.zeros(2 * _BINS, np.int64)
@@ -35,7 +37,7 @@ class HistogramObserver:
 
     def observe(self, tensor: np.ndarray) -> None:
         """Add one value of the tensor. After an infinity or a NaN, `peak` stays infinite."""
-        channels = tensor.reshape(math.prod(tensor.shape[:2]), -1)
+        channels = tensor.reshape(math.prod(tensor.shape[: self._channel_axes]), -1)
         self.channel_peaks = np.maximum(self.channel_peaks, np.maximum(channels.max(axis=1), -channels.min(axis=1)))
         peak = float(self.channel_peaks.max())
         self.peak = max(self.peak, peak if math.isfinite(peak) else math.inf)
@@ -56,36 +58,42 @@ class HistogramObserver:
         if method == CalibrationMethod.MIN_MAX or not self.peak:
             return self.peak
         bin_width = self._range / _BINS
-        return (
-            self._percentile_amax(bin_width)
-            if method == CalibrationMethod.PERCENTILE
-            else self._entropy_amax(bin_width)
-        )
+        by_magnitude = self._counts[_BINS:] + self._counts[_BINS - 1 :: -1]
+        counts = by_magnitude[: int(self.peak / bin_width) + 1]
+        bins = _percentile_bins(counts) if method == CalibrationMethod.PERCENTILE else _entropy_bins(counts)
+        return min(bins * bin_width, self.peak)
 
-    def _percentile_amax(self, bin_width: float) -> float:
-        cumulative = (self._counts[_BINS:] + self._counts[_BINS - 1 :: -1]).cumsum()  # by magnitude
-        bins = np.searchsorted(cumulative, cumulative[-1] * PERCENTILE / 100) + 1
-        return min(float(bins) * bin_width, self.peak)
 
-    def _entropy_amax(self, bin_width: float) -> float:
-        from onnxruntime.quantization.calibrate import HistogramCollector
+def _percentile_bins(counts: np.ndarray) -> int:
+    """Return how many bins of a histogram of magnitudes hold `PERCENTILE` of its values."""
+    cumulative = counts.cumsum()
+    return int(np.searchsorted(cumulative, cumulative[-1] * PERCENTILE / 100)) + 1
 
-        used_bins = max(math.ceil(self.peak / bin_width), 128)  # on either side of zero
-        counts = self._counts[_BINS - used_bins : _BINS + used_bins].copy()
-        counts[used_bins] = counts[used_bins + 1]  # ReLU's zeros are exact at any scale, and would outweigh the rest
-        counts = np.append(counts, 0)
-        edges = np.arange(-used_bins, used_bins + 1, dtype=np.float32) * bin_width
-        edges = np.append(edges, edges[-1]).astype(np.float32)
-        collector = HistogramCollector("entropy", True, len(counts), 255, None, "same")
-        histogram = counts, edges, -np.float32(self.peak), np.float32(self.peak)
-        return float(collector.get_entropy_threshold(histogram, 255)[1])
+
+def _entropy_bins(counts: np.ndarray) -> int:
+    """Return how many bins to keep, so that clipping and rounding give the least Kullback-Leibler divergence."""
+    if len(counts) <= _LEVELS or not counts[1:].any():
+        return len(counts)
+    counts = counts.astype(float)
+    counts[0] = counts[1]  # ReLU's zeros are exact at any scale, and would outweigh the rest
+
+    def divergence(bins: int) -> float:
+        kept = counts[:bins]
+        clipped = np.append(kept[:-1], counts[bins - 1 :].sum())
+        is_used = clipped > 0
+        levels = np.arange(bins) * _LEVELS // bins
+        # Rounding spreads each level's values evenly over its bins that are in use.
+        rounded = (np.bincount(levels, kept) / np.maximum(np.bincount(levels, is_used), 1))[levels]
+        return float((clipped[is_used] * np.log(clipped[is_used] / np.maximum(rounded[is_used], _SMOOTHING))).sum())
+
+    return min(range(len(counts), _LEVELS - 1, -_THRESHOLD_STEP), key=divergence)
 
 
 class RangeCollector:
     """Runs samples through the detector's own scan and preprocessing, with an observer on each named tensor."""
 
-    def __init__(self, detector: Detector, tensors: Iterable[str]) -> None:
-        self.observers = {name: HistogramObserver() for name in tensors}
+    def __init__(self, detector: Detector, tensors: Iterable[str], *, per_channel: bool = False) -> None:
+        self.observers = {name: HistogramObserver(per_channel=per_channel) for name in tensors}
         self.frame_count = 0
         self._detector = detector
         self._spec = detector.model.spec
@@ -104,26 +112,17 @@ class RangeCollector:
             for name, observer in self.observers.items():
                 observer.observe(tensors[name])
 
-    def feeds(self, sample: Sample) -> Iterator[dict[str, np.ndarray]]:
-        """Yield the model's inputs for each canvas. A temporal model also gets the earlier frame's features."""
-        for canvas in self._canvases(sample):
-            feed = self._inputs(sample.image, canvas)
-            if states := self._spec.states:
-                earlier = self._inputs(sample.earlier or sample.image, canvas)
-                features = self._session.run([state.output for state in states], earlier)
-                feed |= dict(zip((state.input for state in states), features, strict=True))
-            yield feed
+    def feeds(self, sample: Sample) -> Iterator[Feed]:
+        """Yield the model's inputs for each canvas of a sample that sets the ranges."""
+        plan = sample.plan or self._detector.plan(sample.image.size)
+        for canvas in plan.canvases if plan.is_packed else self._tiles(plan, sample):
+            yield make_feed(self._session, self._spec, render(sample, canvas, plan.size, self._spec))
 
-    def _inputs(self, image: ImageBuffer, canvas: Canvas) -> dict[str, np.ndarray]:
-        shapes = self._spec.input_shapes(self._detector.plan(image.size).size)
-        feed = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-        preprocess(image, canvas, self._spec.normalisation, feed[IMAGE][0])
-        return feed
-
-    def _canvases(self, sample: Sample) -> Sequence[Canvas]:
+    def _tiles(self, plan: Plan, sample: Sample) -> Sequence[Canvas]:
         """Return the tiles that show a target, and one more, which changes from frame to frame."""
-        canvases = self._detector.plan(sample.image.size).canvases
-        tiles = np.array([(rect.x, rect.y, rect.x + rect.width, rect.y + rect.height) for ((rect, _),) in canvases])
+        tiles = np.array(
+            [(rect.x, rect.y, rect.x + rect.width, rect.y + rect.height) for ((rect, _),) in plan.canvases]
+        )
         is_wanted = overlaps(tiles, corners(sample.labels or ())).sum(axis=1) > 0
-        is_wanted[self.frame_count % len(canvases)] = True
-        return [canvas for canvas, wanted in zip(canvases, is_wanted, strict=True) if wanted]
+        is_wanted[self.frame_count % len(tiles)] = True
+        return [canvas for canvas, wanted in zip(plan.canvases, is_wanted, strict=True) if wanted]

@@ -16,7 +16,7 @@ from drone_edge.model.file import Model
 from drone_edge.model.graph import define_feature_diff, prune, refill
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
-_MIN_AMAX = 127 * 2.0**-14  # gives a scale that FP16 still holds as a normal number
+MIN_AMAX = 127 * 2.0**-14  # gives a scale that FP16 still holds as a normal number
 _COPY_SUFFIX = "/int8"
 
 
@@ -35,7 +35,7 @@ class QdqQuantiser:
             if node.op_type in _CONVOLUTIONS and node.input[1] in weight_counts and node.input[0] not in softmax_outputs
         ]
         if not layers:
-            raise InputError("the model has no convolution with stored weights to quantise")
+            raise InputError("the model has no convolution with stored weights to quantise; use --precision fp16")
         self.layer_inputs = {node.output[0]: node.input[0] for node in layers}
         areas = self._feature_map_areas({_kernel_grid(node) for node in layers})
         macs = {node.output[0]: weight_counts[node.input[1]] * areas[_kernel_grid(node)] for node in layers}
@@ -49,7 +49,7 @@ class QdqQuantiser:
         """Return the model with these layers in INT8. `amaxes` has the magnitude that maps to 127 for each input."""
         model = self._model.graph()
         tensors = {self.layer_inputs[layer] for layer in layers}
-        used_amaxes = {name: max(amaxes[name], _MIN_AMAX) for name in tensors}
+        used_amaxes = {name: max(amaxes[name], MIN_AMAX) for name in tensors}
         for group in (*self._scale_groups, *reversed(self._scale_groups)):  # both ways, since groups overlap
             members = group & tensors
             used_amaxes |= dict.fromkeys(members, max((used_amaxes[name] for name in members), default=0))
@@ -110,7 +110,7 @@ def _write_qdq(model: onnx.ModelProto, layers: Collection[str], amaxes: Mapping[
         "WeightSymmetric": True,
         "QuantizeBias": False,
         "OpTypesToExcludeOutputQuantization": list(_CONVOLUTIONS),
-        "MinimumRealRange": 2 * _MIN_AMAX,
+        "MinimumRealRange": 2 * MIN_AMAX,
     }
     opsets = list(model.opset_import)
     logging.disable(logging.WARNING)  # it warns of every node that it leaves alone

@@ -21,5 +21,6 @@ def augment(
         raise InputError(f"--every is 0 or more seconds, not {every}")
     from drone_edge.calibration.augment.training_set import write_training_set
 
-    count = write_training_set(data, output, recipe or list(Recipe), set_format, seed, every)
+    with shared.unwinding_on_sigterm():
+        count = write_training_set(data, output, recipe or list(Recipe), set_format, seed, every)
     shared.show(f"{output}: {count} original and {count} augmented images")

@@ -19,7 +19,9 @@ def calibrate(
         Path | None, Option(metavar="LABELS", help="Judge by these labels, not FP32's detections.")
     ] = None,
     precision: ReducedPrecision = ReducedPrecision.INT8,
-    method: Annotated[CalibrationMethod, Option(help="How activations' ranges are set.")] = CalibrationMethod.MIN_MAX,
+    method: Annotated[
+        CalibrationMethod | None, Option(help="How activations' ranges are set. [default: the best that passes]")
+    ] = None,
     camera: Annotated[str | None, Option(metavar="SRC", help="Also gather varied frames from this camera.")] = None,
     camera_seconds: Annotated[float, Option(min=1, max=86400, help="How long to watch it.")] = 60,
     frames: Annotated[int, Option(min=40, max=100_000, help="The most frames that set the ranges.")] = 500,
@@ -50,15 +52,24 @@ def calibrate(
         scan=settings.scan,
         alert_on=settings.alert_on,
     )
-    reduced = calibrate(job, scratch=output.parent)
-    reduced.save(output)
+    with shared.unwinding_on_sigterm():
+        reduced = calibrate(job, scratch=output.parent)
+        reduced.save(output)
     _show_report(output, precision, reduced.spec.report or {})
 
 
 def _show_report(output: Path, precision: ReducedPrecision, report: dict[str, Any]) -> None:
+    from drone_edge.calibration.quantise.accuracy_check import MIN_OBJECTS
+
     rows = [[name, *map(str, row.values())] for name, row in report["recall"].items()]
     rows.append(["false detections", "", str(report["false_by_fp32"]), str(report["false"])])
     title = f"Against {report['against']}, on {report['frames']} frames"
     shared.show_table(title, ["Drones by size", "Objects", "Found by FP32", f"Found by {precision.name}"], rows)
-    int8_note = f", with {report['int8_share']:.0%} of its convolution work in INT8" if "int8_share" in report else ""
+    if unjudged := report["too_few_to_judge"]:
+        shared.show(
+            f"Too few drones to judge these sizes: {', '.join(unjudged)}. Each needs {MIN_OBJECTS} that FP32 finds."
+        )
+    int8_note = ""
+    if "method" in report:
+        int8_note = f" by {report['method']}, with {report['int8_share']:.0%} of its convolution work in INT8"
     shared.show(f"{output}: {precision.name}{int8_note}")

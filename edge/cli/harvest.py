@@ -27,5 +27,7 @@ def harvest(
     from drone_edge.calibration.harvest.round import HarvestRequest, harvest_round
 
     request = HarvestRequest(footage or (), background or (), output, set_format, previous, confident, max_frames)
-    for line in harvest_round(request, given.load()).lines():
+    with shared.unwinding_on_sigterm():
+        summary = harvest_round(request, given.load())
+    for line in summary.lines():
         shared.show(line)

@@ -2,7 +2,10 @@
 
 import re
 import signal
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +49,16 @@ def event_on_signals(*signals: signal.Signals) -> threading.Event:
 def stop_on_signals() -> threading.Event:
     """Return an event that Ctrl-C or SIGTERM sets."""
     return event_on_signals(signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM end the block as an exception does, so that its unfinished files are removed."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def show(line: object) -> None:

@@ -129,11 +129,15 @@ class Detector:
         return detections
 
     def detect_still(
-        self, image: ImageBuffer, earlier: ImageBuffer | None = None, heads: list[Heads] | None = None
+        self,
+        image: ImageBuffer,
+        earlier: ImageBuffer | None = None,
+        heads: list[Heads] | None = None,
+        plan: Plan | None = None,
     ) -> Detections:
-        """Find the objects in all of one image. The next frame for `detect` then starts a new stream."""
+        """Find the objects in one image, or in what `plan` shows. The next frame for `detect` starts a new stream."""
         self._scanner = None
-        job = self._new_scanner(image.size, self._select_backend(image.size)).still_job(image, earlier)
+        job = self._new_scanner(image.size, self._select_backend(image.size)).still_job(image, earlier, plan)
         return self.collect(job, job.run(heads))
 
     def prepare(self, frame: Frame, tracks: Sequence[Track]) -> InferenceJob:

@@ -74,11 +74,12 @@ class Scanner:
             self._canvas_counts.append(len(plan.canvases))
         return self._job(image, plan, passes, finds_faint=self.is_focus)
 
-    def still_job(self, image: ImageBuffer, earlier: ImageBuffer | None) -> InferenceJob:
-        """Plan all of an image that is no part of the stream."""
+    def still_job(self, image: ImageBuffer, earlier: ImageBuffer | None, plan: Plan | None = None) -> InferenceJob:
+        """Make the job for an image that is no part of the stream. The default plan shows all of it."""
+        plan = plan or self._full_plan
         image = self.backend.load(image)
         passes = pair(image, self.backend.load(earlier) if earlier else image)
-        return self._job(image, self._full_plan, [passes] * len(self._full_plan.canvases), finds_faint=False)
+        return self._job(image, plan, [passes] * len(plan.canvases), finds_faint=False)
 
     def note_candidates(self, merged: MergedRows) -> None:
         """Remember the boxes of the latest frame that need a crop of their own in the next."""

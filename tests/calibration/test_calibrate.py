@@ -1,6 +1,9 @@
+import json
 import shutil
 import signal
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,13 +12,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from drone_edge.calibration.data.clip import Label
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.quantise import calibrate as calibrate_module
+from drone_edge.calibration.quantise.accuracy_check import AccuracyCheck
 from drone_edge.calibration.quantise.calibration_frames import CalibrationFrames
 from drone_edge.calibration.quantise.cross_layer_equalisation import equalise_across_layers
 from drone_edge.calibration.quantise.observers import HistogramObserver, RangeCollector
 from drone_edge.calibration.quantise.qdq import QdqQuantiser
+from drone_edge.calibration.quantise.score_probe import ScoreProbe
+from drone_edge.calibration.quantise.sensitivity import rank_layers_by_sensitivity
 from drone_edge.calibration.samples import Reservoir, Sample, spaced_samples
+from drone_edge.calibration.scoring.matching import ClassMap
 from drone_edge.camera.recording import read_frames
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.image import ImageBuffer
@@ -24,9 +32,11 @@ from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model, load_model
 from drone_edge.synthetic.sky import SkyScene
+from drone_edge.verification.policy import Policy
+from tests.support.command import COMMAND, started
 from tests.support.int8 import assert_follows_tensorrt_rules, quantised_on
-from tests.support.media import square_video
-from tests.support.models import bright_box_model, frame_of
+from tests.support.media import square_video, wait_until
+from tests.support.models import bright_box_model, contrast_model, frame_of
 from tests.support.rtx import rtx_plan_bytes
 
 
@@ -39,7 +49,8 @@ def out(tmp_path):
 @pytest.mark.parametrize(
     "options", [["--method", method.value] for method in CalibrationMethod] + [["--augment", "--frames", 40]]
 )
-def test_a_harmless_quantisation_is_written_with_its_report(command, spots_model, spots_set, out, options):
+def test_a_harmless_quantisation_is_written_with_its_report(command, spots_model, spots_set, out, options, monkeypatch):
+    monkeypatch.setattr("drone_edge.calibration.augment.grids.SQUARE_CELL", (64, 64))
     printed = command("calibrate", spots_model(), "--data", spots_set, "--check", spots_set, "-o", out, *options)
     model = load_model(out)
     assert_follows_tensorrt_rules(model)
@@ -53,7 +64,8 @@ def test_a_harmless_quantisation_is_written_with_its_report(command, spots_model
 def test_the_layer_that_loses_small_objects_is_left_in_floating_point(
     command, spots_model, spots_set, out, is_labelled
 ):
-    command("calibrate", spots_model(outlier=100), "--check" if is_labelled else "--data", spots_set, "-o", out)
+    data = "--check" if is_labelled else "--data", spots_set
+    command("calibrate", spots_model(outlier=100), *data, "--method", "minmax", "-o", out)
     report = load_model(out).spec.report
     assert "levels" in report["float_layers"]
     assert all(row["found"] == row["found_by_fp32"] for row in report["recall"].values())
@@ -64,9 +76,131 @@ def test_harm_to_small_objects_alone_is_refused_by_size(command, spots_model, sp
     with pytest.raises(
         DroneEdgeError, match=r"refused: .*recall of objects under 16 px falls by 100.0 points\. Use the model as it is"
     ) as error:
-        command("calibrate", spots_model(outlier=100), "--check", spots_set, "-o", out)
+        command("calibrate", spots_model(outlier=100), "--check", spots_set, "--method", "minmax", "-o", out)
     assert error.value.exit_status == 1
     assert not list(out.parent.iterdir())
+
+
+@pytest.mark.parametrize("good", [CalibrationMethod.PERCENTILE, CalibrationMethod.ENTROPY])
+def test_by_default_the_method_that_passes_is_kept(command, spots_model, spots_set, out, monkeypatch, good):
+    """The other methods are made to give ranges so wide that the small drones round to zero."""
+    monkeypatch.setattr(HistogramObserver, "amax", lambda self, method: self.peak * (1 if method == good else 100))
+    printed = command("calibrate", spots_model(), "--check", spots_set, "-o", out)
+    report = load_model(out).spec.report
+    assert (report["method"], report["int8_share"], report["frames"], report["faults"]) == (good.value, 1, 60, [])
+    assert f"INT8 by {good.value}" in printed
+
+
+def test_a_size_with_one_drone_is_reported_as_not_judged(command, spots_model, spots_set, out, tmp_path):
+    document = json.loads((spots_set / "labels.json").read_text())
+    for image in document["images"]:
+        image["file_name"] = str(spots_set / image["file_name"])
+    for annotation in document["annotations"]:
+        annotation["bbox"][2] += 30 * (annotation["image_id"] == 1 and annotation["bbox"][0] == 2)
+    (tmp_path / "l.json").write_text(json.dumps(document))
+    printed = command("calibrate", spots_model(), "--check", tmp_path / "l.json", "-o", out)
+    report = load_model(out).spec.report
+    assert report["recall"]["32 to 96 px"]["objects"] == 1
+    assert report["too_few_to_judge"] == ["32 to 96 px", "96 px and over"]
+    assert "Too few drones to judge these sizes: 32 to 96 px, 96 px and over" in printed
+
+
+def test_a_clear_failure_stops_its_check_early(spots_model, spots_set):
+    fp32 = Detector(spots_model(), device="cpu")
+    samples = [Sample(frame.image, None, labels) for clip in read_set(spots_set) for frame, labels in clip.frames()]
+    check = AccuracyCheck(fp32, samples, ClassMap(Policy.for_model(fp32.model.spec)))
+    blind = Detector(spots_model(), device="cpu", min_score=0.8)
+    assert check.run(blind, may_stop_early=True) == {
+        "faults": ["recall of objects under 16 px falls by 100.0 points, judging by 12 frames"]
+    }
+    assert check.run(fp32, may_stop_early=True)["recall"]["under 16 px"]["found"] == 120
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_frames(spots_model, spots_set, out, number):
+    (out.parent / ".partial.frames.old").mkdir()
+    camera = "gst:videotestsrc is-live=true pattern=ball ! video/x-raw,width=96,height=64"
+    with started(COMMAND, "calibrate", spots_model(), "--check", spots_set, "--camera", camera, "-o", out) as process:
+
+        def holds_frames():
+            with suppress(FileNotFoundError):
+                links = Path(f"/proc/{process.pid}/fd").iterdir()
+                return any(link.readlink().parent == out.parent and link.stat().st_size for link in links)
+
+        wait_until(holds_frames, 90)
+        process.send_signal(number)
+        assert process.wait(60) == (143 if number == signal.SIGTERM else -9)
+    assert not list(out.parent.iterdir())
+
+
+_ATTENTION = """<ir_version: 9, opset_import: ["" : 17]>
+g (float[1, 1, H, W] image) => (float[1, 4, N] boxes, float[1, 1, N] scores)
+<int64[3] flat = {1, 1, -1}, float[1, 2] embed = {8, -8}, float[2] ones = {1, 1}, float[2, 1] out = {1, 0},
+ float tiny = {0.001}, float most = {0.9}, float zero = {0}> {
+    cells = %s
+    row = Reshape (cells, flat)
+    column = Transpose <perm = [0, 2, 1]> (row)
+    tokens = MatMul (column, embed)
+    normal = LayerNormalization (tokens, ones)
+    keys = Transpose <perm = [0, 2, 1]> (normal)
+    logits = MatMul (normal, keys)
+    weights = Softmax (logits)
+    mixed = MatMul (weights, tokens)
+    small = Mul (mixed, tiny)
+    joined = Add (tokens, small)
+    raw = MatMul (joined, out)
+    capped = Min (raw, most)
+    scores = Transpose <perm = [0, 2, 1]> (capped)
+    still = Mul (scores, zero)
+    boxes = Concat <axis = 1> (still, still, still, still)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("precision", "patches"),
+    [
+        ("int8", "Conv <strides = [16, 16]> (image, mean)"),
+        ("fp16", "AveragePool <kernel_shape = [16, 16], strides = [16, 16]> (image)"),
+    ],
+)
+def test_a_transformer_calibrates(command, spots_model, spots_set, out, tmp_path, precision, patches):
+    graph = onnx.parser.parse_model(_ATTENTION % patches)
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.full((1, 1, 16, 16), 1 / 256, np.float32), "mean"))
+    Model.from_graph(graph, load_model(spots_model()).spec).save(tmp_path / "t.onnx")
+    command("calibrate", tmp_path / "t.onnx", "--check", spots_set, "--precision", precision, "-o", out)
+    assert load_model(out).spec.report["recall"]["under 16 px"] == {"objects": 60, "found_by_fp32": 60, "found": 60}
+
+
+def test_large_frames_are_calibrated_on_the_canvases_that_focus_makes(tmp_path):
+    pixels = np.full((720, 1280), 20, np.uint8)
+    pixels[300:306, 700:706] = 255
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    detector = Detector(contrast_model(), device="cpu", min_score=0.5)
+    frames = CalibrationFrames(detector, 10, 10, tmp_path)
+    frames.add_clips(read_set(tmp_path / "a.png"), [])
+    (sample,) = frames.calibration_samples()
+    (feed,) = RangeCollector(detector, []).feeds(sample)
+    for number in range(2):
+        live = detector.detect(frame_of(pixels, number))
+    assert sample.plan.is_packed
+    assert sample.plan == detector.last_plan
+    np.testing.assert_array_equal(feed["image"], detector._selector.backend._inputs["image"])
+    np.testing.assert_array_equal(sample.detect(detector), live.rows)
+
+
+def test_the_layers_of_a_temporal_model_are_ranked():
+    fp32 = Detector(load_model(), device="cpu")
+    pixels = np.full((128, 128, 3), 180, np.uint8)
+    pixels[60:66, 58:68] = 30
+    sample = Sample(ImageBuffer.from_array(pixels), None, (Label(58, 60, 68, 66, "drone"),))
+    quantiser = QdqQuantiser(fp32.model)
+    collector = RangeCollector(fp32, quantiser.layer_inputs.values())
+    collector.add(sample)
+    amaxes = {name: observer.peak for name, observer in collector.observers.items()}
+    layers = dict.fromkeys(list(quantiser.work_fractions)[:4], 0.25)
+    spoilt = list(layers)[1]
+    amaxes[quantiser.layer_inputs[spoilt]] *= 1000  # every value then rounds to zero
+    assert rank_layers_by_sensitivity(fp32.model, amaxes, layers, ScoreProbe(fp32, [sample]))[0] == spoilt
 
 
 def test_fp16_is_checked_too(command, spots_model, spots_set, out):
@@ -80,7 +214,7 @@ def test_a_camera_adds_its_varied_frames(command, spots_model, spots_set, out):
     camera = "gst:videotestsrc is-live=true pattern={} ! video/x-raw,width=96,height=64"
     counts = []
     for pattern in ("black", "ball"):
-        options = "--camera", camera.format(pattern), "--camera-seconds", 3, "--check", spots_set
+        options = "--camera", camera.format(pattern), "--camera-seconds", 1, "--check", spots_set
         command("calibrate", spots_model(), *options, "-o", out)
         counts.append(load_model(out).spec.report["calibration_frames"])
     assert counts[0] == 61 < counts[1]
@@ -134,7 +268,7 @@ def test_a_temporal_model_gets_the_frame_that_it_would_get_live():
 
 
 def test_calibration_and_the_live_path_make_the_same_tensor(tmp_path):
-    Image.fromarray(SkyScene((1920, 1080)).render(5)).save(tmp_path / "a.jpg")
+    Image.fromarray(SkyScene((640, 360)).render(5)).save(tmp_path / "a.jpg")
     (frame,), detector = read_frames(tmp_path / "a.jpg"), Detector(load_model(), device="cpu", scan="whole")
     ((_, sample),) = spaced_samples(read_set(tmp_path / "a.jpg")[0].frames(), detector.model.spec, labelled=False)
     (feed,) = RangeCollector(detector, []).feeds(sample)
@@ -198,6 +332,12 @@ def test_an_outlier_sets_only_the_min_max_range(method):
         observer.observe(rng.normal(size=8000).astype(np.float32))
     observer.observe(np.float32([15]))
     assert 2.5 < observer.amax(method) < 8
+
+
+def test_a_peak_on_the_edge_of_a_bin_is_counted():
+    observer = HistogramObserver()
+    observer.observe(np.float32([1, 100] * 500))
+    assert observer.amax(CalibrationMethod.PERCENTILE) == 100
 
 
 def test_a_reservoir_draws_from_all_that_it_is_offered(tmp_path):
