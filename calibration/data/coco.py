@@ -77,7 +77,7 @@ def _size(entry: Entry) -> tuple[int, int] | None:
 
 def _labels_by_image(document: Entry, images: dict[str, Entry]) -> dict[str, list[Label]]:
     categories = _by_id(document.get("categories") or (), "categories")
-    names = {key: "" if entry["name"] is None else str(entry["name"]).strip() for key, entry in categories.items()}
+    names = {key: "" if entry.get("name") is None else str(entry["name"]).strip() for key, entry in categories.items()}
     if not all(names.values()):
         raise ValueError("a category has no name")
     labels_by_image: dict[str, list[Label]] = {image_id: [] for image_id in images}

@@ -7,6 +7,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 from xml.etree import ElementTree
 
@@ -55,10 +56,11 @@ def _parse_lines(text: str, parse: Callable[[list[str]], Row], expected: str) ->
 
 def label_from_xywh(numbers: Sequence[Any], name: str) -> Label:
     """Make a label from a box's top left corner, width and height."""
-    x, y, width, height = map(float, numbers)
-    if not math.isfinite(x + y + width + height) or min(width, height) < 0:
-        raise ValueError(f"{list(numbers)} is no box")
-    return Label(x, y, x + width, y + height, name)
+    with suppress(TypeError, ValueError):
+        x, y, width, height = map(float, numbers)
+        if math.isfinite(x + y + width + height) and min(width, height) >= 0:
+            return Label(x, y, x + width, y + height, name)
+    raise ValueError(f"{list(numbers)} is not a box of x, y, width and height")
 
 
 def whole_number(field: Any) -> int:

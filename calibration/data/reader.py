@@ -132,7 +132,9 @@ class _DatasetReader:
             split = f"the {chosen} split and the files in no split"
         media = [path for path in pairing.media if split_at(path) in kept]
         orphans = [path for path in pairing.orphans if split_at(path) in (*kept, None, self._split)]
-        dataset = SidecarReader(self._tree, folder, index).read(replace(pairing, media=media, orphans=orphans))
+        is_voc_list = None not in kept and bool(voc_splits(self._tree, folder, self._split))
+        pairing_of_split = replace(pairing, media=media, orphans=orphans)
+        dataset = SidecarReader(self._tree, folder, index).read(pairing_of_split, is_voc_list=is_voc_list)
         dataset.split = split
         if left_out := len(pairing.media) - len(media):
             dataset.notes.append(f"left out {count_of(left_out, 'file')} outside that split")

@@ -77,8 +77,11 @@ class SidecarReader:
         self._index_near = functools.cache(self._find_index)
         self._unread_in = functools.cache(self._find_unread)
 
-    def read(self, pairing: Pairing) -> DataSet:
-        """Return a clip for each image and video. Raise `InputError` if labels or images seem to be missing."""
+    def read(self, pairing: Pairing, *, is_voc_list: bool = False) -> DataSet:
+        """Return a clip for each image and video. Raise `InputError` if labels or images seem to be missing.
+
+        An image with no label file is a background in a YOLO set, and in one that VOC's `ImageSets` list.
+        """
         media = pairing.media
         _refuse_orphans(pairing)
         dataset = DataSet([])
@@ -92,11 +95,13 @@ class SidecarReader:
                         yolo_rows[path] = yolo.parse_rows(text)
                     else:
                         clips[path] = _parse_other(path, labels, text, dataset)
-        if any(yolo_rows.values()) or (yolo_rows and not clips):
+        is_yolo = bool(yolo_rows) and (any(yolo_rows.values()) or not clips)
+        if is_yolo:
             clips |= self._yolo_clips(yolo_rows, pairing.labels_by_media, dataset)
-            clips |= self._backgrounds([path for path in media if is_image(path)], pairing, dataset)
         else:  # an empty file is a background in any format
             clips |= {path: Clip(path, {0: ()}) for path in yolo_rows}
+        if is_yolo or (is_voc_list and "Pascal VOC" in dataset.formats):
+            clips |= self._backgrounds([path for path in media if is_image(path)], pairing, dataset)
         if pairing.spare:
             spare = count_of(len(pairing.spare), "label file")
             dataset.notes.append(f"passed over {spare} whose image has another, such as {pairing.spare[0]}")
@@ -153,7 +158,7 @@ class SidecarReader:
         return list(map(read_yolo_index, [*filter(is_yolo_index, files), *filter(is_name_file, files)]))
 
     def _backgrounds(self, images: Sequence[Path], pairing: Pairing, dataset: DataSet) -> dict[Path, Clip]:
-        """In a YOLO set, an image without a label file is a background, unless that is too much to believe."""
+        """Return the images without a label file as backgrounds. Raise `InputError` if they are too many for that."""
         missing = [path for path in images if path not in pairing.labels_by_media]
         if not missing:
             return {}
@@ -163,7 +168,7 @@ class SidecarReader:
         by_folder = defaultdict(list)
         for path in doubtful:
             if unread := self._unread_in(path.parent).get(path.stem):
-                raise InputError(f"{path} has no YOLO label file, and {unread} is not in a format that can be read")
+                raise InputError(f"{path} has no label file, and {unread} is not in a format that can be read")
             by_folder[path.parent].append(path)
         for folder, paths in by_folder.items():
             if folder not in labelled_folders and len(paths) > FEW_IMAGES:

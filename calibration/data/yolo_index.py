@@ -95,6 +95,7 @@ def _parse_name_lines(text: str) -> dict[int, str]:
     numbered = [re.fullmatch(r"(\d+)[\s:,;]+(\D.*)", line) for line in lines]
     pairs = [(int(match[1]), match[2]) for match in numbered if match] if all(numbered) else enumerate(lines)
     names = {class_id: name.strip("\"' \t,;") for class_id, name in pairs}
-    if odd := next((name for name in names.values() if not name or re.search(r"[,;\t]|^#", name)), None):
+    is_table = all(re.search("[,;\t]", name) for name in names.values())
+    if odd := next((name for name in names.values() if is_table or name.startswith("#")), None):
         raise ValueError(f"it must hold one class name on each line, not `{odd}`")
     return names

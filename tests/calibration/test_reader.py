@@ -174,6 +174,8 @@ def test_in_a_yolo_set_an_empty_or_absent_label_file_is_a_background(tmp_path):
         ({"a.png": None, "a.xml": VOC[:-5]}, "a.xml: .*line 2"),
         ({"a.webm": None, "a.txt": "0 2 1 1 1 1 drone"}, "announces 2 objects"),
         ({"a.png": None, "l.json": coco_with(bbox=[])}, r"l.json: annotation 1: its bbox is \[\], not"),
+        ({"a.png": None, "l.json": coco_with(bbox=[None, 1, 2, 3])}, r"annotation 1: \[None, 1, 2, 3\] is not a box"),
+        (yolo_set() | {"classes.txt": "id,name\n0,bird\n1,drone"}, "one class name on each line, not `id,name`"),
         ({"a.png": None, "l.json": coco_with(iscrowd="maybe")}, "annotation 1: iscrowd is maybe"),
         ({"a.png": None, "l.json": coco_with(category_id=5)}, "annotation 1: its category, 5, is not listed"),
         ({"a.png": None, "l.json": coco().replace('"annotations"', '"other"')}, "has no labels"),
@@ -229,6 +231,12 @@ def test_columns_after_a_box_or_a_polygon(tmp_path, line, stated):
 def test_a_folder_that_is_named_for_backgrounds_needs_no_label_files(tmp_path):
     lay_out(tmp_path, yolo_set() | unlabelled("images/val/negatives", 5))
     assert labels_in(tmp_path).count(()) == 5
+
+
+def test_an_image_that_voc_lists_needs_no_label_file(tmp_path):
+    files = {f"JPEGImages/{name}.png": None for name in "abc"} | {f"Annotations/{name}.xml": VOC for name in "ac"}
+    lay_out(tmp_path, files | {"ImageSets/Main/val.txt": "a\nb", "ImageSets/Main/train.txt": "c"})
+    assert labels_in(tmp_path) == [(DRONE,), ()]
 
 
 def test_a_place_that_only_sounds_like_a_split_is_read_too(tmp_path):
