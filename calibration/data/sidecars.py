@@ -73,7 +73,8 @@ class SidecarReader:
         self._tree = tree
         self._root = root
         self._index = index
-        self._indexes_in = functools.cache(self._read_indexes)
+        self._read_index = functools.cache(read_yolo_index)
+        self._name_files_in = functools.cache(self._find_name_files)
         self._index_near = functools.cache(self._find_index)
         self._unread_in = functools.cache(self._find_unread)
 
@@ -147,15 +148,15 @@ class SidecarReader:
         for folder in (label_folder, image_folder, *above):
             if unnamed and folder in unnamed.path.parent.parents:  # what lies above an index is another set's
                 break
-            for index in self._indexes_in(folder):
+            for index in map(self._read_index, self._name_files_in(folder)):
                 if index.names:
                     return index
                 unnamed = unnamed or index
         return unnamed
 
-    def _read_indexes(self, folder: Path) -> list[YoloIndex]:
+    def _find_name_files(self, folder: Path) -> list[Path]:
         files = self._tree.nearby(folder).files
-        return list(map(read_yolo_index, [*filter(is_yolo_index, files), *filter(is_name_file, files)]))
+        return [*filter(is_yolo_index, files), *filter(is_name_file, files)]
 
     def _backgrounds(self, images: Sequence[Path], pairing: Pairing, dataset: DataSet) -> dict[Path, Clip]:
         """Return the images without a label file as backgrounds. Raise `InputError` if they are too many for that."""

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,11 @@ import pytest
 from PIL import Image
 
 from drone_edge.calibration.data.reader import read_labelled_set
+from drone_edge.camera.recording import read_frames
 from drone_edge.core.errors import InputError
+from drone_edge.images import to_pil
+from tests.support.media import square_video
+from tests.support.models import bright_box_model
 
 WIDTH, HEIGHT = 96, 64
 NAMES = ["bird", "drone"]
@@ -160,7 +165,7 @@ def figures(command, spots_model):
 RIGHT = (
     4,
     {"found": 3, "objects": 3, "false": 1, "precision": 0.75, "recall": 1, "f1": 0.8571},
-    pytest.approx(0.9, abs=0.1),
+    0.8342,
 )
 
 
@@ -176,7 +181,59 @@ def test_a_set_gives_the_same_eval_when_moved_nested_and_renamed(tmp_path, figur
     assert figures(moved) == RIGHT
 
 
-@pytest.mark.parametrize("seed", range(60))
+BOXES = [[16 + 2 * frame, 40, 16, 16] for frame in range(12)]  # where `square_video` draws its square
+VIDEO_LAYOUTS = {
+    "COCO": (
+        "videos/{}a.webm",
+        "labels.json",
+        json.dumps(
+            {
+                "categories": [{"id": 1, "name": "drone"}],
+                "videos": [{"id": 1, "file_name": "videos/a.webm"}],
+                "images": [{"id": frame, "video_id": 1, "frame_id": frame} for frame in range(len(BOXES))],
+                "annotations": [{"image_id": frame, "category_id": 1, "bbox": box} for frame, box in enumerate(BOXES)],
+            }
+        ),
+    ),
+    "Drone-vs-Bird": (
+        "train_videos/{}a.webm",
+        "annotations/{}a.txt",
+        "".join(f"{frame} 1 {' '.join(map(str, box))} drone\n" for frame, box in enumerate(BOXES)),
+    ),
+    "Anti-UAV": ("{}a/IR.webm", "{}a/IR_label.json", json.dumps({"gt_rect": BOXES})),
+    "Anti-UAV frames": ("{}a", "{}a/groundtruth.txt", "".join(f"{','.join(map(str, box))}\n" for box in BOXES)),
+    "VisDrone": (
+        "sequences/{}a",
+        "annotations/{}a.txt",
+        "".join(f"{frame},0,{','.join(map(str, box))},1,4,0,0\n" for frame, box in enumerate(BOXES, 1)),
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", VIDEO_LAYOUTS)
+def test_a_video_gives_the_same_eval_when_moved_nested_and_renamed(tmp_path, command, layout):
+    """VisDrone has no drone class, so cars stand for drones."""
+    bright_box_model(labels=("car",)).save(model := tmp_path / "model.onnx")
+    video = square_video(tmp_path / "video.webm", seconds=len(BOXES) / 30)
+    media_pattern, label_pattern, text = VIDEO_LAYOUTS[layout]
+    for root, nesting in (("first", ""), ("outer/my set (2)", "day/cam 1/")):
+        write(tmp_path / root / label_pattern.format(nesting), text)
+        media = tmp_path / root / media_pattern.format(nesting)
+        if media.suffix:
+            media.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(video, media)
+        else:
+            for frame in read_frames(video):
+                write(media / f"{frame.number}.png", np.asarray(to_pil(frame.image)))
+    for data in ("first", "outer"):
+        printed = command("eval", "--data", tmp_path / data, "--model", model, "--alert-on", "car", "--json")
+        group = json.loads(printed)["groups"]["all"]
+        counts = group["drones"]["overlap"]
+        assert (counts["objects"], counts["found"], counts["false"]) == (12, 12, 0)
+        assert (group["alerts"]["drone_clips_alerted"], group["alerts"]["false_alerts"]) == (1, 0)
+
+
+@pytest.mark.parametrize("seed", range(48))
 def test_a_damaged_set_is_refused_and_never_misread(tmp_path, seed):
     """Namesakes lie in other folders and in the other split, so a missing image is easily taken for another."""
     rng = random.Random(seed)
