@@ -42,7 +42,7 @@ class Attempt(NamedTuple):
 
     model: Model
     details: dict[str, Any]
-    is_last: bool = False  # the last is checked on every frame, so that a refusal gives exact figures
+    is_quoted: bool = False  # whether a refusal gives its figures, so that it must be checked on every frame
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,14 @@ def calibrate(job: CalibrationJob, scratch: Path) -> Model:
     frames = _collect_frames(job, fp32, scratch)
     check = AccuracyCheck(fp32, frames.check_samples, class_map)
     for attempt in (_int8_attempts if is_int8 else _fp16_attempts)(job, fp32, frames):
-        report = attempt.details | check.run(_detector(job, attempt.model), may_stop_early=not attempt.is_last)
+        report = attempt.details | check.run(_detector(job, attempt.model), may_stop_early=not attempt.is_quoted)
         if not report["faults"]:
             return Model.from_graph(attempt.model.graph(), attempt.model.spec.model_copy(update={"report": report}))
         log.info("%s", _describe_faults(report))
+        if attempt.is_quoted:
+            refusal = _describe_faults(report)
     advice = ". Use the model as it is: a Jetson builds it in FP16" if is_int8 else ""
-    raise DroneEdgeError(f"refused: {_describe_faults(report)}{advice}")
+    raise DroneEdgeError(f"refused: {refusal}{advice}")
 
 
 def _detector(job: CalibrationJob, model: Model) -> Detector:
@@ -134,7 +136,7 @@ def _fp16_attempts(job: CalibrationJob, fp32: Detector, frames: CalibrationFrame
     collector = _collect_ranges(fp32, sorted(tensors), frames, float(np.finfo(np.float16).max))
     to_fp16(graph)
     model = Model.from_graph(graph, job.model.spec.model_copy(update={"precision": "fp16"}))
-    yield Attempt(model, {"calibration_frames": collector.frame_count}, is_last=True)
+    yield Attempt(model, {"calibration_frames": collector.frame_count}, is_quoted=True)
 
 
 def _int8_attempts(job: CalibrationJob, fp32: Detector, frames: CalibrationFrames) -> Iterator[Attempt]:
@@ -174,9 +176,9 @@ def _int8_attempts(job: CalibrationJob, fp32: Detector, frames: CalibrationFrame
     *steps, last_step = _float_layer_choices(ranked, work_fractions)
     for float_layers in steps:
         yield attempts(float_layers)[0]
-    *others, last = attempts(last_step)
+    best, *others = attempts(last_step)
+    yield best._replace(is_quoted=True)
     yield from others
-    yield last._replace(is_last=True)
 
 
 def _float_layer_choices(ranked: Sequence[str], work_fractions: Mapping[str, float]) -> list[list[str]]:

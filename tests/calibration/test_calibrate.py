@@ -91,6 +91,14 @@ def test_by_default_the_method_that_passes_is_kept(command, spots_model, spots_s
     assert f"INT8 by {good.value}" in printed
 
 
+def test_a_refusal_gives_the_figures_of_the_best_method(command, spots_model, spots_set, out, monkeypatch):
+    factors = {CalibrationMethod.PERCENTILE: 100}
+    monkeypatch.setattr(HistogramObserver, "amax", lambda self, method: self.peak * factors.get(method, 1000))
+    monkeypatch.setattr(calibrate_module, "FLOAT_FRACTIONS", (0.1,))
+    with pytest.raises(DroneEdgeError, match=r"refused: by percentile, .* points\. Use"):
+        command("calibrate", spots_model(), "--check", spots_set, "-o", out)
+
+
 def test_a_size_with_one_drone_is_reported_as_not_judged(command, spots_model, spots_set, out, tmp_path):
     document = json.loads((spots_set / "labels.json").read_text())
     for image in document["images"]:
