@@ -12,7 +12,7 @@ from drone_edge.camera.capture import CapturePipeline, Decoded, EndOfStream
 from drone_edge.camera.decoders import DecoderChoice
 from drone_edge.camera.identity import DeviceRegistry
 from drone_edge.camera.importer import BufferImporter
-from drone_edge.camera.network import TransportError
+from drone_edge.camera.network import with_udp_fallback
 from drone_edge.camera.newest import MakeFrame, NewestFrame
 from drone_edge.camera.source import Source
 from drone_edge.camera.stopping import Stopper
@@ -86,8 +86,9 @@ class Camera:
         """
         while not self._stopped.is_set():
             self.heartbeat.beat(DRIVER_HUNG_S)
+            self._frames = 0
             try:
-                self._play_by_any_transport()
+                with_udp_fallback(self._play, self._locate())
                 break
             except (DroneEdgeError, OSError) as error:
                 fault = self.source.redact(str(error))
@@ -117,15 +118,6 @@ class Camera:
             time.sleep(min(left_s, _STOP_POLL_S))
         self._failures += 1
         self.reconnects += 1
-
-    def _play_by_any_transport(self) -> None:
-        """Play by TCP, which loses no packets, unless an RTSP server offers only UDP."""
-        self._frames = 0
-        source = self._locate()
-        try:
-            self._play(source)
-        except TransportError:
-            self._play(replace(source, uses_udp=True))
 
     def _play(self, source: Source) -> None:
         """Open the source once, and offer its frames until it ends or fails."""

@@ -1,13 +1,16 @@
-"""Put the failures of a network camera into plain words."""
+"""Choose a network camera's transport and stream, and put its failures into plain words."""
 
 import ssl
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPSConnection, InvalidURL
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from drone_edge.camera.gst import Gst, factory_name
+from drone_edge.camera.source import Source
 from drone_edge.core.errors import DroneEdgeError
 
 _UNSUPPORTED_TRANSPORT = 461
@@ -17,9 +20,19 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus} | _RTSP_PHRASE
 _NO_CONNECTION = "the camera does not accept a connection; check its address and port"
 _CONNECT_S = 1.0
 
+T = TypeVar("T")
+
 
 class TransportError(DroneEdgeError):
     """An RTSP server does not offer its video by the transport that was asked for."""
+
+
+def with_udp_fallback(read: Callable[[Source], T], source: Source) -> T:
+    """Read a source by TCP, which loses no packets, or by UDP if its RTSP server offers nothing else."""
+    try:
+        return read(source)
+    except TransportError:
+        return read(replace(source, uses_udp=True))
 
 
 class StreamChoice:

@@ -2,12 +2,12 @@
 
 import logging
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from functools import partial
 
 from drone_edge.camera.capture import CapturePipeline, EndOfStream
 from drone_edge.camera.decoders import HardwareDecoderError
 from drone_edge.camera.live import FIRST_FRAME_S
-from drone_edge.camera.network import TransportError
+from drone_edge.camera.network import with_udp_fallback
 from drone_edge.camera.recording import read_frames
 from drone_edge.camera.source import Source
 from drone_edge.camera.stopping import Stopper
@@ -24,30 +24,21 @@ def capture_still(source: Source) -> ImageBuffer:
     if source.kind == "file":
         return next(read_frames(source.address)).image
     try:
-        launches = source.launches()
-    except InputError as error:
-        raise InputError(f"cannot read {source}: {error}") from None
-    try:
         try:
-            return _settled_image(source, launches[0], software=False)
+            return with_udp_fallback(partial(_settled_image, software=False), source)
         except HardwareDecoderError as error:
             log.warning("%s: %s; trying in software", source, source.redact(str(error)))
-        return _settled_image(source, launches[-1], software=True)
+        return with_udp_fallback(partial(_settled_image, software=True), source)
     except (DroneEdgeError, EndOfStream) as error:
         raise InputError(f"cannot read {source}: {source.redact(str(error)) or 'it gave no frames'}") from None
 
 
-def _settled_image(source: Source, launch: str, *, software: bool) -> ImageBuffer:
+def _settled_image(source: Source, *, software: bool) -> ImageBuffer:
+    launch = source.launches()[-1 if software else 0]
     with ExitStack() as stack:
         capture = CapturePipeline(source, launch, paced=True, software=software)
         stack.callback(Stopper().stop, capture.close)
-        try:
-            image, _ = capture.next(FIRST_FRAME_S)
-        except TransportError:
-            if source.uses_udp:
-                raise
-            by_udp = replace(source, uses_udp=True)
-            return _settled_image(by_udp, *by_udp.launches(), software=software)
+        image, _ = capture.next(FIRST_FRAME_S)
         with suppress(DroneEdgeError, EndOfStream):
             for _ in range(_SETTLING_FRAMES - 1):
                 image, _ = capture.next(FIRST_FRAME_S)
