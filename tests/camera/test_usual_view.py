@@ -126,6 +126,37 @@ def test_a_scene_in_which_nothing_stays_is_checked_too(view):
     assert camera.show(TOWN, 4)[-1] == "ok"
 
 
+def test_a_smear_shows_on_soft_cloud_that_never_stays():
+    def cloud(second):
+        return veiled(blurred(town(second)[108:].repeat(2, 0), 2), 150, 0.3)
+
+    camera = Camera()
+    assert set(camera.show(cloud, 30, noise=2)) == {"ok"}
+    assert camera.show(lambda second: blurred(cloud(second), 4), 20, noise=2)[-1] == "blurred"
+    assert camera.show(cloud, 4, noise=2)[-1] == "ok"
+
+
+def test_clouds_that_drift_on_behind_a_bag_are_no_move():
+    camera = Camera()
+    camera.show(lambda second: clouds(500 + 200 * second), 60)
+    camera.check.usual.in_colour.age_s += 3600
+    assert set(camera.show(clouds(0), 120)) == {"ok"}
+    assert camera.show(FAULTS["covered"], 20)[-1] == "covered"
+    assert camera.show(clouds(30), 4)[-1] == "ok"
+
+
+def test_a_trace_of_the_scene_in_glare_is_not_taken_for_a_move():
+    camera = camera_that_knows(TOWN)
+    assert camera.show(veiled(FAULTS["moved"], 235, 0.05), 12)[-1] == "dazzled"
+    assert camera.show(TOWN, 4)[-1] == "ok"
+
+
+@pytest.mark.parametrize(("tilt_px", "view"), [(3, "ok"), (6, "moved")])
+def test_a_tilt_is_measured_against_the_width_of_a_picture_of_any_shape(tilt_px, view):
+    upright = np.concatenate([TOWN[108:, :162], town(1)[108:, :162]])
+    assert camera_that_knows(upright).show(np.roll(upright, tilt_px, 0), 12)[-1] == view
+
+
 def test_sharp_clouds_that_dissolve_in_place_are_no_fault():
     assert set(camera_that_knows(TOWN).show(lambda second: veiled(TOWN, sky(), max(1 - second / 250, 0)), 400)) == {
         "ok"

@@ -46,4 +46,4 @@ def blurred(image, radius):
 def filmed(image, number, noise=1):
     """The image with a sensor's noise, in 8 bits."""
     start = number * 13 % 997
-    return (image + noise * _NOISE[:, start : start + SIZE[0]]).clip(0, 255).astype(np.uint8)
+    return (image + noise * _NOISE[:, start : start + image.shape[1]]).clip(0, 255).astype(np.uint8)

@@ -17,8 +17,10 @@ PAINT_CHROMA = 30
 MIN_MATCHED = 0.25
 MIN_CONTRAST = 0.4
 MIN_SHARPNESS = 0.33
-MIN_OVERALL = 0.3  # of contrast or sharpness, where there are no landmarks
+MIN_OVERALL = 0.3  # of the contrast or the texture anywhere
+MIN_BLURRED_TEXTURE = 0.45  # the limit for texture, if it has fallen further than the contrast
 NO_CONTRAST = 0.13
+_BLUR_RATIO = 0.7  # of texture to contrast. Fog, or an object that leaves, takes as much of each
 _BLUR_PX = 3.0  # the width of a point of light, in a camera that is as sharp as usual
 
 
@@ -30,7 +32,7 @@ def landmark_fault(picture: Picture, comparison: Comparison, *, strictness: floa
     level = picture.levels.mean()
     if _is_dim(picture) and (is_faint or is_soft or not is_matched):
         return _name_flat_picture(picture, level)
-    if comparison.is_shifted:
+    if comparison.is_shifted and comparison.has_other_detail:  # a trace of the scene is too little to place it by
         return "moved"
     if comparison.has_other_detail and not is_matched and (is_faint or not is_soft):
         return "ok" if may_differ else "moved"
@@ -46,11 +48,12 @@ def landmark_fault(picture: Picture, comparison: Comparison, *, strictness: floa
 
 def detail_fault(picture: Picture, before: Reference, *, strictness: float) -> View:
     """Judge by how much detail is left anywhere. This suits a view of moving cloud, which has no landmarks."""
-    contrast, sharpness = before.compare_overall(picture)
-    if min(contrast, sharpness) >= strictness * MIN_OVERALL:
-        return "ok"
-    is_blurred = contrast > NO_CONTRAST and sharpness < contrast / 2
-    return "blurred" if is_blurred else _name_flat_picture(picture, picture.levels.mean())
+    contrast, texture = before.compare_overall(picture)
+    is_soft = texture < min(strictness * MIN_BLURRED_TEXTURE, _BLUR_RATIO * contrast)
+    if is_soft and contrast > NO_CONTRAST:
+        return "blurred"
+    is_flat = min(contrast, texture) < strictness * MIN_OVERALL
+    return _name_flat_picture(picture, picture.levels.mean()) if is_flat else "ok"
 
 
 def cover_fault(picture: Picture, before: Reference) -> View:

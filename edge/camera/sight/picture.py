@@ -23,7 +23,7 @@ _EDGE_NOISE = 0.22
 class Picture:
     """What the sight checks know of one image. Levels run from 0 to 255.
 
-    Edges, detail and sharpness are divided by the brightness, so that they stay the same when the light fades.
+    Edges, detail, texture and sharpness are divided by the brightness, so that they stay when the light fades.
     """
 
     size: tuple[int, int]
@@ -33,7 +33,8 @@ class Picture:
     noise: float
     edges: np.ndarray  # for each tile, a complex number for each of its pixels. Their mean is 0
     detail: np.ndarray  # the strength of each tile's edges, without the noise
-    sharpness: np.ndarray  # the same, for the finest edges
+    texture: np.ndarray  # the same, for the thumbnail's finest changes. Cloud has these, and an encoder keeps them
+    sharpness: np.ndarray  # the same, for the image's finest edges
 
     @classmethod
     def of(cls, image: ImageBuffer) -> "Picture":
@@ -44,10 +45,10 @@ class Picture:
         levels = tile_means(thumbnail)
         brightness = 0.5 * (levels + levels.mean()).clip(0) + 8
         fine_energy = gain**2 * tile_means(fine)
-        noise_energy = float(np.partition(fine_energy, 14, axis=None)[14])  # of the flattest tenth
-        noise = noise_energy**0.5 / _FINE_NOISE
+        noise = _noise_floor(fine_energy) ** 0.5 / _FINE_NOISE
         edges = centred_tiles(_edges(thumbnail))
         edge_energy = energy(edges) - (_EDGE_NOISE * noise) ** 2
+        texture_energy = tile_means(_curvature(thumbnail))
         return cls(
             size=image.size,
             levels=levels,
@@ -56,13 +57,14 @@ class Picture:
             noise=noise,
             edges=edges / brightness[..., None],
             detail=np.sqrt(edge_energy.clip(0)) / brightness,
-            sharpness=np.sqrt((fine_energy - 1.5 * noise_energy).clip(0)) / brightness,
+            texture=_above_noise(texture_energy) / brightness,
+            sharpness=_above_noise(fine_energy) / brightness,
         )
 
     @property
     def overall(self) -> np.ndarray:
-        """The detail and the sharpness of the stronger tiles, wherever they are. The strongest may be a caption."""
-        return np.sort([self.detail.ravel(), self.sharpness.ravel()])[:, _STRONGER_TILES].mean(axis=1)
+        """The detail and the texture of the stronger tiles, wherever they are. The strongest may be a caption."""
+        return np.sort([self.detail.ravel(), self.texture.ravel()])[:, _STRONGER_TILES].mean(axis=1)
 
     @property
     def is_monochrome(self) -> bool:
@@ -119,6 +121,27 @@ def _sample(image: ImageBuffer) -> tuple[np.ndarray, np.ndarray]:
 def _shrink(samples: np.ndarray) -> np.ndarray:
     rows = samples[0::3].astype(np.uint16) + samples[1::3] + samples[2::3]
     return (rows[:, 0::3] + rows[:, 1::3] + rows[:, 2::3]).astype(np.float32) / _SAMPLES**2
+
+
+def _curvature(thumbnail: np.ndarray) -> np.ndarray:
+    """Return the squared second differences of a thumbnail. Blur weakens them far more than it does the gradient."""
+    twice = 2 * thumbnail[1:-1, 1:-1]
+    across = twice - thumbnail[1:-1, :-2] - thumbnail[1:-1, 2:]
+    down = twice - thumbnail[:-2, 1:-1] - thumbnail[2:, 1:-1]
+    squares = np.zeros(GRID, np.float32)
+    squares[1:-1, 1:-1] = (across * across + down * down) / 2
+    return squares
+
+
+def _noise_floor(energies: np.ndarray) -> float:
+    """Return the energy that the flattest tenth of the tiles do not exceed."""
+    index = energies.size // 10
+    return float(np.partition(energies, index, axis=None)[index])
+
+
+def _above_noise(energies: np.ndarray) -> np.ndarray:
+    """Return each tile's amplitude, without the noise."""
+    return np.sqrt((energies - 1.5 * _noise_floor(energies)).clip(0))
 
 
 def _edges(thumbnail: np.ndarray) -> np.ndarray:

@@ -11,18 +11,18 @@ from drone_edge.camera.sight.picture import GRID, TILE_PX, TILES, Picture, centr
 FLAT_DETAIL = 0.012  # a tile with less is flat
 _MIN_DETAIL = 0.015  # of a landmark. A cloud has less for a good while before it has dissolved
 MIN_LANDMARKS = 10  # fewer tiles may be one aircraft
-SWAY = 0.02  # the part of the width or height by which a view may shift and still be in place
+SWAY = 0.02  # the part of the width by which a view may shift and still be in place
 _MIN_STEADINESS = 0.5  # the part of a tile's edges that must stay the same, for it to be a landmark
 _STRONG_TILES = 24  # more than a caption fills
 _MIN_RELATIVE_DETAIL = 0.25  # of the weakest of those
 _MIN_SHARPNESS = 0.02
+_MIN_TEXTURE = 0.015
 _MIN_CORRELATION = 0.45
 _WELL_MATCHED = 0.7  # of the landmarks; with fewer, a shift is searched for
 _CLEAR_LEAD = 0.2  # of a shift over staying in place. Along a bare horizon, every shift matches alike
 _LOST_FRACTION = 0.6  # the rest may be a caption, which no bag or fog hides
 
 _SHIFTS = np.meshgrid(*(np.fft.fftfreq(side, 1 / side).round().astype(int) for side in GRID), indexing="ij")
-_IS_SWAY = np.hypot(_SHIFTS[0] / GRID[0] * 9 / 16, _SHIFTS[1] / GRID[1]) <= SWAY
 
 
 class Comparison(NamedTuple):
@@ -77,10 +77,10 @@ class Reference:
         return is_landmark if is_landmark.sum() >= MIN_LANDMARKS else None
 
     def compare_overall(self, picture: Picture) -> tuple[float, float]:
-        """Return the contrast and the sharpness that a picture has kept, wherever its detail is, as in moving cloud."""
-        is_known = self.overall > (_MIN_DETAIL, _MIN_SHARPNESS if tuple(self.size) == picture.size else np.inf)
-        contrast, sharpness = np.divide(picture.overall, self.overall, np.ones(2), where=is_known).tolist()
-        return contrast, sharpness
+        """Return the contrast and the texture that a picture has kept, wherever its detail is, as in moving cloud."""
+        is_known = self.overall > (_MIN_DETAIL, _MIN_TEXTURE if tuple(self.size) == picture.size else np.inf)
+        contrast, texture = np.divide(picture.overall, self.overall, np.ones(2), where=is_known).tolist()
+        return contrast, texture
 
     def compare(self, picture: Picture) -> Comparison | None:
         """Return how a picture compares, or None if there are no landmarks."""
@@ -92,9 +92,10 @@ class Reference:
         if matched < _WELL_MATCHED:
             plane = joined_tiles(_evened(picture.edges))
             scores = self._shift_scores(plane, is_landmark)
+            is_sway = _is_sway(*picture.size)
             in_place, elsewhere = (
                 self._matched(_shifted(plane, np.where(is_allowed, scores, -np.inf)), is_landmark)
-                for is_allowed in (_IS_SWAY, ~_IS_SWAY)
+                for is_allowed in (is_sway, ~is_sway)
             )
             matched = max(matched, in_place)
             is_shifted = elsewhere > matched + _CLEAR_LEAD
@@ -118,6 +119,11 @@ class Reference:
         """Return the correlation with the landmarks at each shift."""
         landmarks = joined_tiles(_evened(self.edges) * is_landmark[..., None])
         return np.fft.ifft2(np.fft.fft2(plane) * np.fft.fft2(landmarks).conj()).real
+
+
+def _is_sway(width: int, height: int) -> np.ndarray:
+    """Return whether each shift of the thumbnail is within `SWAY`, for an image of this size."""
+    return np.hypot(_SHIFTS[0] / GRID[0] * height / width, _SHIFTS[1] / GRID[1]) <= SWAY
 
 
 def _evened(edges: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ _CLEARING_STRICTNESS = 1.5  # so that a fault does not come and go
 # A scene is steady while it keeps this much of its landmarks, and of their contrast.
 _STEADY_MATCHED = 0.7
 _STEADY_CONTRAST = 0.75
+_IN_PLACE_MATCHED = 2 * MIN_MATCHED  # this many landmarks show that the camera has not moved
 _SUDDEN_S = 14.0  # a slower loss of contrast may be a cloud that dissolves
 _SUDDEN_LOSS = 0.35  # of the landmarks, from one picture to the next. Clouds leave their places little by little
 
@@ -50,53 +51,86 @@ class UsualView:
 
     def judge(self, picture: Picture, seconds: float, *, has_alert: bool, learns: bool = True) -> Judgement:
         """Judge a picture that stands for this many seconds, and learn from it if it is good."""
-        own = self.in_monochrome if picture.is_monochrome else self.in_colour
         recent = self.recent.compare(picture)
-        lasting = self._lasting(own).compare(picture)
-        is_trusted = self.recent.age_s >= MIN_RECENT_S and not self.drifting_s
-        view, comparison = self._by_landmarks(picture, own, recent if is_trusted else None, lasting)
+        lasting = self._lasting(picture).compare(picture)
+        view, comparison = self._by_landmarks(picture, recent, lasting)
         matched = comparison.matched if comparison else 0
         if view == "ok" and not (_is_unchanged(recent) or _is_unchanged(comparison)):
-            view = self._by_detail(picture, own)
+            view = self._by_detail(picture)
         if view == "ok" and not has_alert:
             view = self._by_levels(picture, is_matched=matched >= MIN_MATCHED)
-        if view == "ok" and self.has_moved and matched < 2 * MIN_MATCHED:
+        if view == "ok" and self.has_moved and matched < _IN_PLACE_MATCHED:
             view = "moved"
 
         if view == "ok" and learns:
-            self._learn(picture, own, seconds, recent)
+            self._learn(picture, seconds, recent)
         self.has_moved = view == "moved" or (self.has_moved and view != "ok")
         self.unseen_s = 0.0 if view == "ok" else self.unseen_s + seconds
         is_lost = comparison is not None and matched < MIN_MATCHED and view not in ("ok", "dark")
         return Judgement(view, not (self.has_moved or is_lost), faults.smallest_drone_px(picture, lasting or recent))
 
-    def _lasting(self, own: Reference) -> Reference:
-        """Return the lasting reference for this light. The other one stands in for it only after a break."""
+    @property
+    def _is_stale(self) -> bool:
+        return self.unseen_s > STALE_S
+
+    def _for_light(self, picture: Picture) -> Reference:
+        """Return the lasting reference for a picture's kind of light."""
+        return self.in_monochrome if picture.is_monochrome else self.in_colour
+
+    def _lasting(self, picture: Picture) -> Reference:
+        """Return the lasting reference to judge by. The other light's stands in for a young one, after a break."""
+        own = self._for_light(picture)
         other = self.in_colour if own is self.in_monochrome else self.in_monochrome
-        return other if own.age_s < MIN_LASTING_S <= other.age_s and self.unseen_s > STALE_S else own
+        return other if own.age_s < MIN_LASTING_S <= other.age_s and self._is_stale else own
+
+    def _is_mature(self, picture: Picture) -> bool:
+        """Return whether the lasting reference is old enough to judge by."""
+        return self._lasting(picture).age_s >= MIN_LASTING_S
 
     def _by_landmarks(
-        self, picture: Picture, own: Reference, recent: Comparison | None, lasting: Comparison | None
+        self, picture: Picture, recent: Comparison | None, lasting: Comparison | None
     ) -> tuple[View, Comparison | None]:
-        """Return what the landmarks show to be wrong, and the comparison that shows it."""
-        is_stale = self.unseen_s > STALE_S
-        is_mature = self._lasting(own).age_s >= MIN_LASTING_S
-        if lasting and is_mature:
-            # Under a new kind of light the landmarks may look different. If they have shifted, that is still found.
-            may_differ = not (is_stale or self.has_moved) or self._lasting(own) is not own
-            view = faults.landmark_fault(picture, lasting, strictness=_LASTING_STRICTNESS, may_differ=may_differ)
-            if view != "ok" or (is_stale and lasting.matched >= MIN_MATCHED):
-                return view, lasting
-        if not recent or (is_stale and is_mature and not self.has_moved):
-            return "ok", lasting
-        is_in_place = bool(lasting and is_mature and lasting.matched >= 2 * MIN_MATCHED)
-        may_differ = (is_stale or picture.is_monochrome != self.was_monochrome) and not self.has_moved
-        view = faults.landmark_fault(picture, recent, strictness=1, may_differ=may_differ)
-        is_sudden = recent.matched < self.last_matched - _SUDDEN_LOSS
-        return "ok" if view == "moved" and (is_in_place or not is_sudden) else view, recent
+        """Return what the landmarks show to be wrong, and the comparison that shows it.
 
-    def _by_detail(self, picture: Picture, own: Reference) -> View:
-        may_have_cleared = self.unseen_s > STALE_S and self._lasting(own).age_s >= MIN_LASTING_S
+        The lasting landmarks are asked first. The recent ones then show smaller changes, if those are sudden.
+        """
+        if lasting and self._is_mature(picture):
+            view = self._by_lasting_landmarks(picture, lasting)
+            is_known_again = self._is_stale and lasting.matched >= MIN_MATCHED
+            if view != "ok" or is_known_again:
+                return view, lasting
+        if recent and self._trusts_recent_landmarks(picture):
+            return self._by_recent_landmarks(picture, recent, lasting), recent
+        return "ok", lasting
+
+    def _by_lasting_landmarks(self, picture: Picture, lasting: Comparison) -> View:
+        # Under a new kind of light the landmarks may look different. If they have shifted, that is still found.
+        is_other_light = self._lasting(picture) is not self._for_light(picture)
+        must_match = (self._is_stale or self.has_moved) and not is_other_light
+        return faults.landmark_fault(picture, lasting, strictness=_LASTING_STRICTNESS, may_differ=not must_match)
+
+    def _trusts_recent_landmarks(self, picture: Picture) -> bool:
+        is_superseded = self._is_stale and self._is_mature(picture) and not self.has_moved
+        return self.recent.age_s >= MIN_RECENT_S and not self.drifting_s and not is_superseded
+
+    def _by_recent_landmarks(self, picture: Picture, recent: Comparison, lasting: Comparison | None) -> View:
+        is_new_light = self._is_stale or picture.is_monochrome != self.was_monochrome
+        view = faults.landmark_fault(picture, recent, strictness=1, may_differ=is_new_light and not self.has_moved)
+        return "ok" if view == "moved" and self._may_be_clouds(picture, recent, lasting) else view
+
+    def _may_be_clouds(self, picture: Picture, recent: Comparison, lasting: Comparison | None) -> bool:
+        """Return whether the recent landmarks may have left their places without a move of the camera."""
+        if recent.matched >= self.last_matched - _SUDDEN_LOSS:
+            return True
+        if not self._is_mature(picture):
+            return False
+        if lasting:
+            return lasting.matched >= _IN_PLACE_MATCHED
+        # Nothing stays in this view for long, and its clouds drift on while another fault hides them.
+        return self.unseen_s > 0 and not self.has_moved
+
+    def _by_detail(self, picture: Picture) -> View:
+        may_have_cleared = self._is_stale and self._is_mature(picture)
         if self.recent.age_s < MIN_RECENT_S or self.fading_s >= _SUDDEN_S or may_have_cleared:
             return "ok"
         return faults.detail_fault(picture, self.recent, strictness=_CLEARING_STRICTNESS if self.unseen_s else 1)
@@ -109,13 +143,13 @@ class UsualView:
             return "ok"
         return faults.cover_fault(picture, self.recent)
 
-    def _learn(self, picture: Picture, own: Reference, seconds: float, recent: Comparison | None) -> None:
+    def _learn(self, picture: Picture, seconds: float, recent: Comparison | None) -> None:
         has_new_look = recent and recent.matched < MIN_MATCHED and not self.drifting_s  # as under infrared
         self._note_steadiness(picture, seconds, recent)
-        if has_new_look or self.unseen_s > STALE_S:
+        if has_new_look or self._is_stale:
             self.recent = Reference(RECENT_S)
         self.recent.learn(picture, seconds)
-        own.learn(picture, seconds)
+        self._for_light(picture).learn(picture, seconds)
         self.was_monochrome = picture.is_monochrome
 
     def _note_steadiness(self, picture: Picture, seconds: float, recent: Comparison | None) -> None:
