@@ -179,6 +179,8 @@ def test_eight_cameras_come_through_ends_of_stream_stalls_and_kills(start, fault
     abandoned = sum(camera._stopper.abandoned for camera in cameras)
     print(f"{done} faults, longest wait {max(waits_s):.1f} s, {abandoned=}", *usages, sep="\n")
     assert not abandoned
+    if faults > 100:  # the short run shares its processor with other tests
+        assert max(waits_s) < 5
     early, late = usages[len(usages) // 4], usages[-1]
     assert late.threads <= early.threads + 8
     assert late.descriptors <= early.descriptors + 16

@@ -9,6 +9,7 @@ from drone_edge.calibration.data.clip import Clip
 from drone_edge.camera.recording import read_frames
 from drone_edge.core.gain import AutoGain
 from tests.support.media import record
+from tests.support.models import bright_box_model
 
 SCENE = np.linspace(7000, 7500, 120)[:, None].repeat(160, 1)
 
@@ -71,6 +72,19 @@ def test_videos_images_folders_and_arrays_get_the_same_gain(tmp_path, order, enc
         from_arrays = [pipeline.process(pixels, number).frame for number, pixels in enumerate(frames)]
     for read in (read_frames(video), (frame for frame, _ in Clip(tmp_path / "frames", {}).frames()), from_arrays):
         np.testing.assert_array_equal([frame.image.brightness() for frame in read], expected)
+
+
+def test_a_warm_object_alerts_in_500_counts_of_16_bits_as_it_does_in_8():
+    def first_alert(remap):
+        with Pipeline(bright_box_model()) as pipeline:
+            for number in range(45):
+                levels = np.random.default_rng(number).integers(20, 24, (96, 320), np.uint8)
+                levels[40:56, 16 + 2 * number :][:, :16] = 255
+                if pipeline.process(remap(levels), number / 30).open_alerts:
+                    return number
+        pytest.fail("no alert")
+
+    assert first_alert(lambda levels: 7000 + 2 * levels.astype(np.uint16)) == first_alert(lambda levels: levels)
 
 
 def test_a_file_of_temperatures_is_read_too(tmp_path):

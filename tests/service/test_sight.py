@@ -4,7 +4,7 @@ import io
 import socket
 import threading
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pytest
@@ -12,10 +12,14 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from drone_edge.camera.sight import check, frozen, usual_view
+from drone_edge.contract import View
+from drone_edge.core.detections import Detections
 from drone_edge.demo.mosquitto import HOST, free_port
+from drone_edge.inference.detector import Detector
 from drone_edge.service import camera_health
+from drone_edge.tracking import tracker
 from tests.support.command import drone_edge
-from tests.support.media import wait_until
+from tests.support.media import live_pattern, wait_until
 from tests.support.views import filmed, town, veiled
 
 RELEASED_SIGHT = TypeAdapter(Literal["ok", "starting", "no frames", "frozen", "black", "washed out"])
@@ -131,3 +135,19 @@ def test_a_camera_that_is_looked_at_too_seldom_is_degraded_with_its_rate(node, m
             lambda health: health["status"] == "degraded" and "only" in str(health["causes"])
         )
     assert health["causes"][0][:29] == "cam0: it is looked at only 3 "
+
+
+def test_health_says_that_the_tracker_is_full(node, monkeypatch):
+    rows = np.float32([[40 * number, 20, 40 * number + 9, 29, 0.9, 0] for number in range(4)])
+    monkeypatch.setattr(Detector, "collect", lambda *_: Detections(rows))
+    monkeypatch.setattr(tracker, "MAX_TRACKS", 3)
+    health = node(live_pattern("snow")).wait_for_health(lambda health: "tracked" in str(health["causes"]))
+    assert health["status"] == "degraded"
+    assert "cam0: more objects than can be tracked, so the least likely are dropped" in health["causes"]
+
+
+@pytest.mark.parametrize("view", sorted(set(get_args(View)) - {"ok"}))
+def test_each_fault_has_a_cause_and_a_sight_that_a_released_centre_reads(view):
+    sight, cause = camera_health._FAULTS[view]
+    assert RELEASED_SIGHT.validate_python(sight) != "ok"
+    assert cause

@@ -6,9 +6,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 SIZE = (384, 216)
-_NOISE = np.random.default_rng(0).normal(0, 2, (SIZE[1], SIZE[0] + 997, 1)).astype(np.float32)
+# Repeated for each channel, because NumPy is slow to broadcast along a short last axis.
+_NOISE = np.random.default_rng(0).normal(0, 2, (SIZE[1], SIZE[0] + 997, 1)).astype(np.float32).repeat(3, 2)
 
 
+@cache
 def sky(top=(70, 120, 200), bottom=(170, 200, 230)):
     return np.linspace(top, bottom, SIZE[1], dtype=np.float32)[:, None].repeat(SIZE[0], 1)
 
@@ -31,12 +33,12 @@ def _cloud_field():
 
 
 def clouds(shift_px, cover=1.0):
-    opacity = (3 * _cloud_field()[:, round(shift_px) :][:, : SIZE[0], None] - 1.2).clip(0, 1) * cover
+    opacity = (3 * _cloud_field()[:, round(shift_px) :][:, : SIZE[0], None] - 1.2).clip(0, 1).repeat(3, 2) * cover
     return sky() * (1 - opacity) + 235 * opacity
 
 
 def veiled(image, colour, transmission=0.0):
-    return transmission * image + (1 - transmission) * np.float32(colour)
+    return np.float32(transmission) * image + np.float32(1 - transmission) * np.float32(colour)
 
 
 def blurred(image, radius):
