@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 from drone_edge.camera.gst import has_element
 from drone_edge.camera.recording import read_frames
+from drone_edge.camera.sight import frozen
 from drone_edge.camera.sight.check import SightCheck
 from drone_edge.core.detections import Detection
 from drone_edge.core.frame import Frame, Timestamp
@@ -74,8 +77,14 @@ def test_one_changing_pixel_shows_that_the_image_is_live(row, column):
 
 def test_an_encoder_may_repeat_a_featureless_sky_until_its_next_key_frame():
     assert set(sights(lambda number: SKY + number // 40, seconds=40, fps=4, is_encoded=True)) == {"ok"}
-    assert sights(lambda _: SKY, seconds=17, fps=4, is_encoded=True)[-1] == "frozen"
-    assert sights(lambda _: SCENE, is_encoded=True)[-1] == "frozen"
+    assert sights(lambda _: SKY, seconds=19, fps=4, is_encoded=True)[-1] == "frozen"
+    assert sights(lambda _: SCENE, seconds=6, is_encoded=True)[-1] == "frozen"
+
+
+def test_whole_frames_are_not_read_while_each_key_frame_brings_new_noise(monkeypatch):
+    monkeypatch.setattr(frozen, "_checksums", checksums := Mock(wraps=frozen._checksums))
+    assert set(sights(lambda number: noisy(SCENE)(number // 16), seconds=10, fps=8, is_encoded=True)) == {"ok"}
+    assert not checksums.called
 
 
 def test_a_camera_that_fills_its_frame_rate_with_repeats_is_not_frozen():

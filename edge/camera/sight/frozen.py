@@ -16,6 +16,10 @@ CAPTION_FRACTION = 0.2  # of the height, at the top and at the bottom
 FEATURELESS_STEP = 12  # the largest difference between nearby pixels of a featureless image
 RECENT_HASHES = 48  # an encoder turns one frozen image into a cycle of a dozen or so
 _SAMPLE_BYTES = 400
+_SAMPLE_EVERY_S = 0.25
+# Whole frames are read once the sample has repeated for this long. A still scene may repeat until the next key frame.
+_QUIET_S = 0.5
+_QUIET_ENCODED_S = 2.5
 _MOVED_PX = 40  # the digits of a clock may be tracked too, but stay nearer than this
 
 
@@ -34,7 +38,7 @@ class _RecentHashes:
 class FreezeCheck:
     """Finds whether each frame equals a recent one in every pixel, or in every pixel between its captions.
 
-    To save time, a sample of a few hundred bytes is compared first. Whole frames are read only while those repeat.
+    To save time, a few hundred bytes are compared now and then. Whole frames are read only while those repeat.
     """
 
     def __init__(self, *, is_encoded: bool) -> None:
@@ -44,7 +48,9 @@ class FreezeCheck:
         self._sample = _RecentHashes()
         self._middle = _RecentHashes()
         self._whole = _RecentHashes()
-        self._sample_repeated_s = -math.inf
+        self._quiet_s = _QUIET_ENCODED_S if is_encoded else _QUIET_S
+        self._sampled_s = -math.inf
+        self._sample_changed_s = math.inf
         self._middle_changed_s = -math.inf
         self._whole_changed_s = -math.inf
         self._is_featureless: tuple[bool, bool] | None = None  # the whole image, and its middle
@@ -52,20 +58,25 @@ class FreezeCheck:
 
     def update(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection]) -> None:
         """Check the next frame. A track that moves shows that the picture is live."""
-        margin = int(CAPTION_FRACTION * image.height)
-        middle = image.brightness()[margin : image.height - margin]
-        step = max(math.isqrt(middle.size // _SAMPLE_BYTES), 1)
-        if not self._sample.add(middle[::step, ::step]):
-            self._sample_repeated_s = time_s
-        if time_s - self._sample_repeated_s > FROZEN_S:
-            self._note_change(time_s)
+        if time_s - self._sample_changed_s >= self._quiet_s:
+            self._compare_pixels(image, time_s, tracks)
         else:
-            self._compare_pixels(image, margin, time_s, tracks)
+            self._note_change(time_s)
+        if time_s - self._sampled_s >= _SAMPLE_EVERY_S:
+            self._compare_sample(image, time_s)
         self.unchanged_s = time_s - self._middle_changed_s
-        self.is_frozen = self.unchanged_s >= FROZEN_S and self._is_long_enough(image, middle, time_s)
+        self.is_frozen = self.unchanged_s >= FROZEN_S and self._is_long_enough(image, time_s)
 
-    def _compare_pixels(self, image: ImageBuffer, margin: int, time_s: float, tracks: Sequence[Detection]) -> None:
-        top, middle, bottom = _checksums(image, margin)
+    def _compare_sample(self, image: ImageBuffer, time_s: float) -> None:
+        self._sampled_s = time_s
+        middle = _middle(image)
+        step = max(math.isqrt(middle.size // _SAMPLE_BYTES), 1)
+        # The samples skip frames, so one may be new although the whole frame is known.
+        if self._sample.add(middle[::step, ::step]) and self._middle_changed_s == time_s:
+            self._sample_changed_s = time_s
+
+    def _compare_pixels(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection]) -> None:
+        top, middle, bottom = _checksums(image, _margin(image))
         if self._whole.add(*top, *middle, *bottom):
             self._whole_changed_s = time_s
         if self._middle.add(*middle) or self._has_moved(tracks):
@@ -84,13 +95,23 @@ class FreezeCheck:
         self._first_centres = {track.track_id: centre for track, centre in zip(tracks, first, strict=True)}
         return any(math.dist(*pair) > _MOVED_PX for pair in zip(first, now, strict=True))
 
-    def _is_long_enough(self, image: ImageBuffer, middle: np.ndarray, time_s: float) -> bool:
-        self._is_featureless = self._is_featureless or (_is_featureless(image.brightness()), _is_featureless(middle))
+    def _is_long_enough(self, image: ImageBuffer, time_s: float) -> bool:
+        if self._is_featureless is None:
+            self._is_featureless = _is_featureless(image.brightness()), _is_featureless(_middle(image))
         is_all_featureless, is_middle_featureless = self._is_featureless
         needed_s = FROZEN_FEATURELESS_S if self._is_encoded and is_all_featureless else FROZEN_S
         if time_s - self._whole_changed_s >= needed_s:
             return True
         return self.unchanged_s >= FROZEN_UNDER_CAPTION_S and not is_middle_featureless
+
+
+def _margin(image: ImageBuffer) -> int:
+    return int(CAPTION_FRACTION * image.height)
+
+
+def _middle(image: ImageBuffer) -> np.ndarray:
+    """Return the brightness between the captions."""
+    return image.brightness()[_margin(image) : image.height - _margin(image)]
 
 
 def _checksums(image: ImageBuffer, margin: int) -> list[list[np.ndarray]]:

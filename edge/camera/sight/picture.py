@@ -1,7 +1,7 @@
 """Measure an image in tiles: how bright it is, its colour, its edges, and how sharp and noisy it is."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -61,12 +61,12 @@ class Picture:
             sharpness=_above_noise(fine_energy) / brightness,
         )
 
-    @property
+    @cached_property
     def overall(self) -> np.ndarray:
         """The detail and the texture of the stronger tiles, wherever they are. The strongest may be a caption."""
         return np.sort([self.detail.ravel(), self.texture.ravel()])[:, _STRONGER_TILES].mean(axis=1)
 
-    @property
+    @cached_property
     def is_monochrome(self) -> bool:
         return bool(np.abs(self.colours).mean() < _MONOCHROME)
 
