@@ -8,12 +8,14 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
+from statistics import fmean
 
 import cv2
 import numpy as np
 
-from benchmarks import tampering
+from benchmarks import host, tampering
 from benchmarks.tampering import FPS, Change
 from drone_edge.camera.recording import read_frames
 from drone_edge.camera.sight.check import SightCheck
@@ -25,7 +27,6 @@ START_S = 12
 LIMIT_S = 20  # to report a fault, and to clear it
 HALMSTAD_CLIPS = 16
 MAX_SIDE_PX = 960
-NOT_FIXED = ("clear_108",)  # it is listed as fixed, but its view shifts by over 5% of its width
 
 
 def scenes(data: Path, split: str) -> list[Path]:
@@ -33,7 +34,7 @@ def scenes(data: Path, split: str) -> list[Path]:
     use = "train" if split == "train" else "measure"
     clips = json.loads((data / "field/clips.json").read_bytes())
     fixed = [clip for clip in clips if clip["fixed_camera"] and clip["use"] == use and clip["subject"] != "multirotor"]
-    field = [data / "field" / clip["file_name"] for clip in fixed if Path(clip["file_name"]).stem not in NOT_FIXED]
+    field = [data / "field" / clip["file_name"] for clip in fixed]
     videos = json.loads((data / f"halmstad/{split}.json").read_bytes())["videos"]
     paths = [data / "halmstad" / video["file_name"] for video in videos]
     still = (paths[index] for index in np.random.default_rng(0).permutation(len(paths)) if is_still(paths[index]))
@@ -47,8 +48,9 @@ def is_still(path: Path) -> bool:
     return len(known) == len(shifts) and np.abs(np.cumsum(known)).max() < 3
 
 
-def played(path: Path, seconds: float, change: Change | None, end_s: float) -> Iterator[np.ndarray]:
-    """Yield a clip's images, forwards and backwards in turn, with a change from `START_S` until `end_s`."""
+@cache
+def looped(path: Path) -> list[np.ndarray]:
+    """Return a clip's images, forwards and then backwards."""
     video = cv2.VideoCapture(str(path))
     step = round(video.get(cv2.CAP_PROP_FPS) / FPS)
     images = []
@@ -58,7 +60,12 @@ def played(path: Path, seconds: float, change: Change | None, end_s: float) -> I
         images.append(cv2.resize(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), size, interpolation=cv2.INTER_AREA))
         for _ in range(step - 1):
             video.grab()
-    images += images[-2:0:-1]
+    return images + images[-2:0:-1]
+
+
+def played(path: Path, seconds: float, change: Change | None, end_s: float) -> Iterator[np.ndarray]:
+    """Yield a clip's images in a loop, with a change from `START_S` until `end_s`."""
+    images = looped(path)
     for number in range(round(seconds * FPS)):
         image = images[number % len(images)].astype(np.float32)
         yield change(image, number / FPS - START_S) if change and START_S <= number / FPS < end_s else image
@@ -103,27 +110,39 @@ def measure_tamperings(folder: Path, paths: list[Path], count: int, first_seed: 
     print(f"| All | {passed.total()} of {count} | |")
 
 
-def measure_false_faults(folder: Path, paths: list[Path]) -> None:
-    for name, seconds in {"untouched": 40, "swaying": 40, "infrared": 30, "dusk": 130}.items():
-        found = {path.stem: set(trial(folder, path, name, seed, seconds, seconds)) for seed, path in enumerate(paths)}
+def measure_false_faults(folder: Path, paths: list[Path], first_seed: int) -> None:
+    for name, seconds in {"untouched": 40, "dusk": 130, "swaying": 40, "infrared": 30}.items():
+        seeded = enumerate(paths, first_seed)
+        found = {path.stem: set(trial(folder, path, name, seed, seconds, seconds)) for seed, path in seeded}
         flagged = {scene: faults - {"ok"} for scene, faults in found.items() if faults != {"ok"}}
         print(f"{name}: {len(flagged)} of {len(paths)} flagged {flagged or ''}")
 
 
-def measure_cost(scene: Path) -> None:
-    """Print the time of the checks for each frame of a 1080p camera at 30 fps."""
+def checks_ms(scene: Path, repeats: int) -> float:
+    """Return the CPU time of the checks for each frame of a 1080p camera at 30 fps, whose frames come in repeats."""
     rng = np.random.default_rng(0)
     image = cv2.cvtColor(cv2.resize(cv2.VideoCapture(str(scene)).read()[1], (1920, 1080)), cv2.COLOR_BGR2YUV_I420)
     noise = rng.integers(0, 4, image.size + 3600, np.uint8)
     check = SightCheck(is_encoded=True)
     times_s = []
     for number in range(3600):
-        data = cv2.add(image, noise[number : number + image.size].reshape(image.shape)).ravel()
+        data = cv2.add(image, noise[number // repeats :][: image.size].reshape(image.shape)).ravel()
         buffer = ImageBuffer(data, "I420", 1920, 1080, (0, 1920 * 1080, 1920 * 1350), (1920, 960, 960))
-        started_s = time.perf_counter()
-        check.update(Frame(buffer, number, Timestamp(number / 30, 0)))
-        times_s.append(time.perf_counter() - started_s)
-    print(f"{1000 * np.mean(times_s[300:]):.3f} ms a frame, and {1000 * np.percentile(times_s, 99.5):.2f} ms at most")
+        frame = Frame(buffer, number, Timestamp(number / 30, 0))
+        started_s = time.thread_time()
+        check.update(frame)
+        times_s.append(time.thread_time() - started_s)
+    return 1000 * fmean(times_s[300:])
+
+
+def measure_cost(scene: Path) -> None:
+    """Print the time of the checks, and its share of a frame's host time."""
+    frames = list(host.drone_frames(3))
+    results, _ = host.record(frames)
+    host_ms = min(host.host_ms(frames, results) for _ in range(3))
+    for name, repeats in {"noise in every frame": 1, "repeats between key frames": 60}.items():
+        cost_ms = min(checks_ms(scene, repeats) for _ in range(3))
+        print(f"{name}: {cost_ms:.3f} ms a frame, which is {cost_ms / host_ms:.1%} of the host's {host_ms:.2f} ms")
 
 
 def main() -> None:
@@ -132,12 +151,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--split", choices=("train", "val"), default="val")
     parser.add_argument("--tamperings", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=5000)
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     paths = scenes(args.data, args.split)
     measure_tamperings(args.folder, paths, args.tamperings, args.seed)
-    measure_false_faults(args.folder, paths)
+    measure_false_faults(args.folder, paths, args.seed)
     measure_cost(paths[0])
 
 
