@@ -121,13 +121,29 @@ def test_an_http_cameras_refusal_is_named(start, caplog, login, path, cause):
     assert "Secret" not in caplog.text
 
 
-def test_an_https_camera_with_an_unknown_certificate_is_refused(start, tmp_path):
+@pytest.fixture
+def https_camera(tmp_path):
+    """Yields the address of a camera whose certificate is signed by `tmp_path`/ca.crt."""
     certify(tmp_path, "broker", "127.0.0.1")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "broker.crt", tmp_path / "broker.key")
     with http_camera(tls=context) as port:
-        camera = start(f"https://{LOGIN}@127.0.0.1:{port}/video")
-        assert "certificate" in wait_until(lambda: camera.fault)
+        yield f"https://{LOGIN}@127.0.0.1:{port}/video"
+
+
+def test_an_https_camera_with_an_unknown_certificate_is_refused(https_camera, start):
+    camera = start(https_camera)
+    assert "certificate" in wait_until(lambda: camera.fault)
+
+
+def test_an_https_camera_with_a_trusted_certificate_gives_frames(https_camera, start, tmp_path, monkeypatch):
+    from gi.repository import Gio
+
+    # A test must not change the system's authorities, so the element gets its own.
+    trust = {"tls-database": Gio.TlsFileDatabase.new(str(tmp_path / "ca.crt"))}
+    properties = Source.properties
+    monkeypatch.setattr(Source, "properties", lambda source: properties(source) | trust)
+    assert start(https_camera).take(20).image.size == (320, 240)
 
 
 def test_a_pipeline_that_will_not_stop_is_abandoned_up_to_a_limit(monkeypatch):
