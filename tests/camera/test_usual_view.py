@@ -217,6 +217,19 @@ def test_a_move_ends_the_bearings_at_once_until_the_view_is_accepted():
     assert (set(camera.show(FAULTS["moved"], 20)), camera.check.judgement.is_aimed) == ({"ok"}, True)
 
 
+def test_a_turn_along_a_tree_line_is_not_forgotten_while_a_shift_fits_better():
+    trees = sky().copy()
+    for x, top in enumerate(np.random.default_rng(0).integers(170, 180, 48)):
+        trees[top:195, 8 * x : 8 * x + 8] = 50
+    trees[195:] = 110
+    turned = np.roll(trees, 39, 1)
+    ambiguous = np.hstack([trees[:, :90], turned[:, 90:]])
+    camera = camera_that_knows(trees)
+    camera.show(turned, 2)
+    assert set(camera.show(ambiguous, 30)[4:]) == {"moved"}
+    assert camera.show(trees, 2) == ["ok"]
+
+
 def test_a_camera_that_is_not_fixed_may_turn():
     camera = Camera(is_fixed=False)
     assert set(camera.show(TOWN, 30) + camera.show(town(1), 30)) == {"ok"}

@@ -20,6 +20,7 @@ MIN_SHARPNESS = 0.33
 MIN_OVERALL = 0.3  # of the contrast or the texture anywhere
 MIN_BLURRED_TEXTURE = 0.45  # the limit for texture, if it has fallen further than the contrast
 NO_CONTRAST = 0.13
+_CLEAR_LEAD = 0.2  # of a shift over staying in place. Along a bare horizon, every shift matches alike
 _BLUR_RATIO = 0.7  # of texture to contrast. Fog, or an object that leaves, takes as much of each
 _NOISE_EDGE_LEVELS = 0.6  # an encoder turns noise into edges this strong, which in the dark would pass for detail
 _BLUR_PX = 3.0  # the width of a point of light, in a camera that is as sharp as usual
@@ -33,7 +34,8 @@ def landmark_fault(picture: Picture, comparison: Comparison, *, strictness: floa
     level = picture.levels.mean()
     if _is_dim(picture) and (is_faint or is_soft or not is_matched):
         return _name_flat_picture(picture, level)
-    if comparison.is_shifted and comparison.has_other_detail:  # a trace of the scene is too little to place it by
+    # A trace of the scene is too little to place it by.
+    if comparison.shift_lead > _CLEAR_LEAD and comparison.has_other_detail:
         return "moved"
     if comparison.has_other_detail and not is_matched and (is_faint or not is_soft):
         return "ok" if may_differ else "moved"

@@ -19,7 +19,6 @@ _MIN_SHARPNESS = 0.02
 _MIN_TEXTURE = 0.015
 _MIN_CORRELATION = 0.45
 _WELL_MATCHED = 0.7  # of the landmarks; with fewer, a shift is searched for
-_CLEAR_LEAD = 0.2  # of a shift over staying in place. Along a bare horizon, every shift matches alike
 _LOST_FRACTION = 0.6  # the rest may be a caption, which no bag or fog hides
 
 _SHIFTS = np.meshgrid(*(np.fft.fftfreq(side, 1 / side).round().astype(int) for side in GRID), indexing="ij")
@@ -31,7 +30,7 @@ class Comparison(NamedTuple):
     contrast: float
     sharpness: float
     matched: float  # the fraction of the landmarks that are in place
-    is_shifted: bool  # whether they are found elsewhere
+    shift_lead: float  # how much larger the fraction is that is found elsewhere
     has_other_detail: bool  # whether the picture shows about as much, even if of something else
 
 
@@ -87,7 +86,7 @@ class Reference:
         if (is_landmark := self.landmarks()) is None:
             return None
         matched = self._matched(picture.edges, is_landmark)
-        is_shifted = False
+        shift_lead = 0.0
         detail = picture.detail
         if matched < _WELL_MATCHED:
             plane = joined_tiles(_evened(picture.edges))
@@ -98,7 +97,7 @@ class Reference:
                 for is_allowed in (is_sway, ~is_sway)
             )
             matched = max(matched, in_place)
-            is_shifted = elsewhere > matched + _CLEAR_LEAD
+            shift_lead = elsewhere - matched
         is_sharp = is_landmark & (self.sharpness > _MIN_SHARPNESS)
         can_compare_sharpness = is_sharp.sum() >= MIN_LANDMARKS and tuple(self.size) == picture.size
         usual = np.sort(self.detail[is_landmark])
@@ -107,7 +106,7 @@ class Reference:
             contrast=_kept(detail[is_landmark] / self.detail[is_landmark]),
             sharpness=_kept(picture.sharpness[is_sharp] / self.sharpness[is_sharp]) if can_compare_sharpness else 1.0,
             matched=matched,
-            is_shifted=is_shifted,
+            shift_lead=shift_lead,
             has_other_detail=_kept(strongest / usual) > 0.5,
         )
 

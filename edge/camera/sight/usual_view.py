@@ -59,7 +59,7 @@ class UsualView:
             view = self._by_detail(picture)
         if view == "ok" and not has_alert:
             view = self._by_levels(picture, is_matched=matched >= MIN_MATCHED)
-        if view == "ok" and self.has_moved and matched < _IN_PLACE_MATCHED:
+        if view == "ok" and self.has_moved and not _is_back(comparison):
             view = "moved"
 
         if view == "ok" and learns:
@@ -163,6 +163,11 @@ class UsualView:
             self.drifting_s = max(self.drifting_s - seconds, 0)
         else:
             self.drifting_s = min(RECENT_S, MIN_RECENT_S + self.recent.age_s)
+
+
+def _is_back(comparison: Comparison | None) -> bool:
+    """Return whether a camera that had moved is in its place again, where its landmarks fit best."""
+    return comparison is not None and comparison.matched >= _IN_PLACE_MATCHED and comparison.shift_lead <= 0
 
 
 def _is_unchanged(comparison: Comparison | None) -> bool:
