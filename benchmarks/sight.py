@@ -151,7 +151,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--split", choices=("train", "val"), default="val")
     parser.add_argument("--tamperings", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=62000)
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     paths = scenes(args.data, args.split)
