@@ -92,7 +92,13 @@ TAMPERINGS = (covered, painted, smeared, fogged, dazzled, darkened, turned)
 def encode(images: Iterable[np.ndarray], path: Path, rng: np.random.Generator) -> None:
     """Add sensor noise to RGB images, and write them as H.264 with a key frame every 2 s."""
     noise = rng.normal(0, rng.uniform(1, 4), 1 << 23).astype(np.float32)
+    noisy = (cv2.add(image, _some(noise, image, rng), dtype=cv2.CV_8U) for image in images)
     encoder = f"openh264enc gop-size={2 * FPS} complexity=low qp-min=22 qp-max=32 bitrate=400000"
+    write_h264((cv2.cvtColor(image, cv2.COLOR_RGB2YUV_I420) for image in noisy), path, encoder, FPS)
+
+
+def write_h264(images: Iterable[np.ndarray], path: Path, encoder: str, fps: int) -> None:
+    """Write I420 images through a GStreamer encoder."""
     pipeline = Gst.parse_launch(
         f"appsrc name=in format=time block=true ! {encoder} ! h264parse ! matroskamux ! filesink name=out"
     )
@@ -100,13 +106,10 @@ def encode(images: Iterable[np.ndarray], path: Path, rng: np.random.Generator) -
     source = pipeline.get_by_name("in")
     pipeline.set_state(Gst.State.PLAYING)
     for number, image in enumerate(images):
-        height, width = image.shape[:2]
-        noisy = cv2.add(image, _some(noise, image, rng), dtype=cv2.CV_8U)
-        buffer = Gst.Buffer.new_wrapped(cv2.cvtColor(noisy, cv2.COLOR_RGB2YUV_I420).tobytes())
-        buffer.pts = number * Gst.SECOND // FPS
-        source.set_caps(
-            Gst.Caps.from_string(f"video/x-raw,format=I420,width={width},height={height},framerate={FPS}/1")
-        )
+        size = f"width={image.shape[1]},height={len(image) * 2 // 3}"
+        buffer = Gst.Buffer.new_wrapped(image.tobytes())
+        buffer.pts = number * Gst.SECOND // fps
+        source.set_caps(Gst.Caps.from_string(f"video/x-raw,format=I420,{size},framerate={fps}/1"))
         source.push_buffer(buffer)
     source.end_of_stream()
     pipeline.get_bus().timed_pop_filtered(Gst.CLOCK_TIME_NONE, Gst.MessageType.EOS | Gst.MessageType.ERROR)
