@@ -16,6 +16,7 @@ CAPTION_FRACTION = 0.2  # of the height, at the top and at the bottom
 FEATURELESS_STEP = 12  # the largest difference between nearby pixels of a featureless image
 RECENT_HASHES = 48  # an encoder turns one frozen image into a cycle of a dozen or so
 _SAMPLE_BYTES = 400
+_SAMPLE_EVERY_S = 0.25
 # Whole frames are read once the sample has repeated for this long. A still scene may repeat until the next key frame.
 _QUIET_S = 0.5
 _QUIET_ENCODED_S = 2.5
@@ -37,7 +38,7 @@ class _RecentHashes:
 class FreezeCheck:
     """Finds whether each frame equals a recent one in every pixel, or in every pixel between its captions.
 
-    To save time, a few hundred bytes are compared first. Whole frames are read only while those repeat.
+    To save time, a few hundred bytes are compared now and then. Whole frames are read only while those repeat.
     """
 
     def __init__(self, *, is_encoded: bool) -> None:
@@ -48,6 +49,7 @@ class FreezeCheck:
         self._middle = _RecentHashes()
         self._whole = _RecentHashes()
         self._quiet_s = _QUIET_ENCODED_S if is_encoded else _QUIET_S
+        self._sampled_s = -math.inf
         self._sample_changed_s = math.inf
         self._middle_changed_s = -math.inf
         self._whole_changed_s = -math.inf
@@ -60,14 +62,17 @@ class FreezeCheck:
             self._compare_pixels(image, time_s, tracks)
         else:
             self._note_change(time_s)
-        self._compare_sample(image, time_s)
+        if time_s - self._sampled_s >= _SAMPLE_EVERY_S:
+            self._compare_sample(image, time_s)
         self.unchanged_s = time_s - self._middle_changed_s
         self.is_frozen = self.unchanged_s >= FROZEN_S and self._is_long_enough(image, time_s)
 
     def _compare_sample(self, image: ImageBuffer, time_s: float) -> None:
+        self._sampled_s = time_s
         middle = _middle(image)
         step = max(math.isqrt(middle.size // _SAMPLE_BYTES), 1)
-        if self._sample.add(middle[::step, ::step]):
+        # The samples skip frames, so one may be new although the whole frame is known.
+        if self._sample.add(middle[::step, ::step]) and self._middle_changed_s == time_s:
             self._sample_changed_s = time_s
 
     def _compare_pixels(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection]) -> None:
