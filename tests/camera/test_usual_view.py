@@ -138,12 +138,12 @@ def test_a_smear_shows_on_soft_cloud_that_never_stays():
 
 def test_the_blotches_that_an_encoder_leaves_of_a_black_night_are_not_taken_for_cloud():
     def night(second):
-        blotches = np.random.default_rng(second).normal(0, 1.3, (72, 128, 1)).repeat(3, 0).repeat(3, 1)
+        blotches = np.random.default_rng(second).normal(0, 1.5, (72, 128, 1)).repeat(3, 0).repeat(3, 1)
         return 27 + blotches.repeat(3, 2)
 
     camera = Camera()
     assert set(camera.show(lambda second: clouds(500 + 200 * second, cover=0.4), 30)) == {"ok"}
-    assert set(camera.show(night, 40, noise=0.5)[5:]) == {"dark"}
+    assert set(camera.show(night, 40)[5:]) == {"dark"}
     assert camera.show(clouds(0), 4)[-1] == "ok"
 
 

@@ -22,7 +22,7 @@ MIN_BLURRED_TEXTURE = 0.45  # the limit for texture, if it has fallen further th
 NO_CONTRAST = 0.13
 _CLEAR_LEAD = 0.2  # of a shift over staying in place. Along a bare horizon, every shift matches alike
 _BLUR_RATIO = 0.7  # of texture to contrast. Fog, or an object that leaves, takes as much of each
-_NOISE_EDGE_LEVELS = 0.6  # an encoder turns noise into edges this strong, which in the dark would pass for detail
+_ENCODED_NOISE_EDGES = 0.35  # an encoder turns noise of 1 into edges this strong, which in the dark pass for detail
 _BLUR_PX = 3.0  # the width of a point of light, in a camera that is as sharp as usual
 
 
@@ -66,7 +66,7 @@ def cover_fault(picture: Picture, before: Reference) -> View:
     is_brighter = (levels > 1.2 * before.levels) & (levels > BRIGHT_LEVEL)
     is_coloured = np.abs(picture.colours).max(axis=0) > PAINT_CHROMA
     is_painted = is_coloured & (np.abs(picture.colours - before.colours).max(axis=0) > 2 * PAINT_CHROMA)
-    is_flat = (picture.detail < FLAT_DETAIL) | (picture.detail * levels < _NOISE_EDGE_LEVELS)
+    is_flat = (picture.detail < FLAT_DETAIL) | (picture.detail * levels < _ENCODED_NOISE_EDGES * picture.noise)
     is_changed = (is_darker | is_brighter | is_painted) & is_flat
     return _name_flat_picture(picture, levels[is_changed].mean()) if is_changed.mean() > 0.5 else "ok"
 
