@@ -126,6 +126,48 @@ def test_a_scene_in_which_nothing_stays_is_checked_too(view):
     assert camera.show(TOWN, 4)[-1] == "ok"
 
 
+def test_a_smear_shows_on_soft_cloud_that_never_stays():
+    def cloud(second):
+        return veiled(blurred(town(second)[108:].repeat(2, 0), 2), 150, 0.3)
+
+    camera = Camera()
+    assert set(camera.show(cloud, 30, noise=2)) == {"ok"}
+    assert camera.show(lambda second: blurred(cloud(second), 4), 20, noise=2)[-1] == "blurred"
+    assert camera.show(cloud, 4, noise=2)[-1] == "ok"
+
+
+def test_the_blotches_that_an_encoder_leaves_of_a_black_night_are_not_taken_for_cloud():
+    def night(second):
+        blotches = np.random.default_rng(second).normal(0, 1.5, (72, 128, 1)).repeat(3, 0).repeat(3, 1)
+        return 27 + blotches.repeat(3, 2)
+
+    camera = Camera()
+    assert set(camera.show(lambda second: clouds(500 + 200 * second, cover=0.4), 30)) == {"ok"}
+    assert set(camera.show(night, 40)[5:]) == {"dark"}
+    assert camera.show(clouds(0), 4)[-1] == "ok"
+
+
+def test_clouds_that_drift_on_behind_a_bag_are_no_move():
+    camera = Camera()
+    camera.show(lambda second: clouds(500 + 200 * second), 60)
+    camera.check.usual.in_colour.age_s += 3600
+    assert set(camera.show(clouds(0), 120)) == {"ok"}
+    assert camera.show(FAULTS["covered"], 20)[-1] == "covered"
+    assert camera.show(clouds(30), 4)[-1] == "ok"
+
+
+def test_a_trace_of_the_scene_in_glare_is_not_taken_for_a_move():
+    camera = camera_that_knows(TOWN)
+    assert camera.show(veiled(FAULTS["moved"], 235, 0.05), 12)[-1] == "dazzled"
+    assert camera.show(TOWN, 4)[-1] == "ok"
+
+
+@pytest.mark.parametrize(("tilt_px", "view"), [(3, "ok"), (6, "moved")])
+def test_a_tilt_is_measured_against_the_width_of_a_picture_of_any_shape(tilt_px, view):
+    upright = np.concatenate([TOWN[108:, :162], town(1)[108:, :162]])
+    assert camera_that_knows(upright).show(np.roll(upright, tilt_px, 0), 12)[-1] == view
+
+
 def test_sharp_clouds_that_dissolve_in_place_are_no_fault():
     assert set(camera_that_knows(TOWN).show(lambda second: veiled(TOWN, sky(), max(1 - second / 250, 0)), 400)) == {
         "ok"
@@ -173,6 +215,19 @@ def test_a_move_ends_the_bearings_at_once_until_the_view_is_accepted():
     camera.show(FAULTS["moved"], 20)
     camera.check.accept_view()
     assert (set(camera.show(FAULTS["moved"], 20)), camera.check.judgement.is_aimed) == ({"ok"}, True)
+
+
+def test_a_turn_along_a_tree_line_is_not_forgotten_while_a_shift_fits_better():
+    trees = sky().copy()
+    for x, top in enumerate(np.random.default_rng(0).integers(170, 180, 48)):
+        trees[top:195, 8 * x : 8 * x + 8] = 50
+    trees[195:] = 110
+    turned = np.roll(trees, 39, 1)
+    ambiguous = np.hstack([trees[:, :90], turned[:, 90:]])
+    camera = camera_that_knows(trees)
+    camera.show(turned, 2)
+    assert set(camera.show(ambiguous, 30)[4:]) == {"moved"}
+    assert camera.show(trees, 2) == ["ok"]
 
 
 def test_a_camera_that_is_not_fixed_may_turn():
