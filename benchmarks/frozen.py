@@ -52,7 +52,7 @@ def filmed(scene: np.ndarray, noise_level: float, freezes: bool, clock_row: int 
     start = 0
     for number in range(END_S * FPS):
         if not freezes or number < START_S * FPS:
-            start = rng.integers(len(noise) - HEIGHT * WIDTH)
+            start = int(rng.integers(len(noise) - HEIGHT * WIDTH))
         image = scene.copy()
         luma = scene[:HEIGHT] + noise[start : start + HEIGHT * WIDTH].reshape(HEIGHT, WIDTH)
         image[:HEIGHT] = luma.round().clip(0, 255)

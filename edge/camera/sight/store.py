@@ -14,7 +14,7 @@ from drone_edge.camera.sight.usual_view import MIN_LASTING_S, STALE_S, UsualView
 from drone_edge.core.pose import Pose
 from drone_edge.files import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 _REFERENCES = ("recent", "in_colour", "in_monochrome")
 _FLAGS = ("was_monochrome", "has_moved", "unseen_s", "last_matched", "drifting_s")
 
