@@ -21,6 +21,7 @@ from drone_edge.cli import (
     doctor,
     evaluate,
     export,
+    finetune,
     harvest,
     run,
     selftest,
@@ -31,7 +32,13 @@ from drone_edge.cli import (
 from drone_edge.core.errors import DroneEdgeError
 
 _NODE_COMMANDS = {"run", "bench", "demo"}
-_EXTRAS = {"export": "export", "console": "centre", "bridge": "centre", "demo": "centre"}  # by command
+_EXTRAS_BY_COMMAND = {
+    "export": "export",
+    "finetune": "starter",
+    "console": "centre",
+    "bridge": "centre",
+    "demo": "centre",
+}
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -45,6 +52,7 @@ for _command in (
     evaluate.evaluate,
     augment.augment,
     harvest.harvest,
+    finetune.finetune,
     bench.bench,
     doctor.doctor,
     selftest.selftest,
@@ -95,7 +103,7 @@ def _run(arguments: list[str]) -> int:
     try:
         return app(arguments, standalone_mode=False) or 0
     except ModuleNotFoundError as error:
-        extra = _EXTRAS.get(arguments[0], "calibration")
+        extra = _EXTRAS_BY_COMMAND.get(arguments[0], "calibration")
         print(f"error: {error.name} is missing; install the extra: pip install '.[{extra}]'", file=sys.stderr)
         return 1
     except OSError as error:

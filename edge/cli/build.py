@@ -37,6 +37,7 @@ def build(
         from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
         from drone_edge.inference.tensorrt.search import EngineSearch
         from drone_edge.model.file import load_model
+        from drone_edge.verification.file import load_verifier
         from drone_edge.verification.network import VerifierNetwork
 
         settings = replace(given, config=given.config or default_config()).load(model=model)
@@ -51,7 +52,7 @@ def build(
             ]
         _build_all(search)
         try:
-            _build_all(EngineSearch(VerifierNetwork(), settings.state_dir))
+            _build_all(EngineSearch(VerifierNetwork(load_verifier(loaded)), settings.state_dir))
         except DroneEdgeError as error:
             log.warning("the verifier will run on the CPU: %s", error)
 

@@ -36,10 +36,15 @@ def export(
     top_k: Annotated[int | None, Option(help="Candidates that reach NMS. [default: the source's]")] = None,
     iou: Annotated[float | None, Option(help="The overlap at which NMS suppresses. [default: the source's]")] = None,
     max_detections: Annotated[int | None, Option(help="[default: the source's]")] = None,
+    verifier_from: Annotated[
+        Path | None, Option(metavar="MODEL", help="Bring the verifier of this model file. [default: use the package's]")
+    ] = None,
 ) -> None:
     """Turn a checkpoint or an ONNX file into a model file."""
     from drone_edge.export.convert import export_model
     from drone_edge.export.request import ExportRequest
+    from drone_edge.model.file import load_model
+    from drone_edge.verification.file import load_verifier
     from drone_edge.verification.policy import Policy
 
     shared.check_output(output, source)
@@ -55,7 +60,9 @@ def export(
         temporal,
         **{name: context.params[name] for name in ("norm_eps", "lag", "min_score", "top_k", "iou", "max_detections")},
     )
+    verifier = verifier_from and load_verifier(load_model(verifier_from))
     model = export_model(request)
+    model = verifier.embedded_in(model) if verifier else model
     model.save(output)
     if problem := Policy.for_model(model.spec).problem:
         log.warning("%s", problem)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +10,14 @@ import numpy as np
 from drone_edge.core.detections import Box
 from drone_edge.core.host_lock import host_lock
 from drone_edge.core.image import ImageBuffer
-from drone_edge.plugins.track_crops import BLOB_VALUES, CROP_PX, Blob, track_crops
+from drone_edge.plugins.track_crops import BLOB_VALUES, CROP_PX, Blob
 from drone_edge.tracking.ego_motion import EgoMotion
-from drone_edge.verification.crops import has_colour, view_px
+from drone_edge.verification.crops import Cropper, close_square
 
 SAMPLE_EVERY_S = 0.09
 CROPS = 4  # how many of a track's latest crops the verifier is shown
 PATH_SAMPLES = 64  # and how many of its latest waypoints
-_DAY_LEVEL = 80  # a thermal image in false colour has a dark sky
-
-Cropper = Callable[[np.ndarray], np.ndarray]  # `track_crops` for one image
+_MAX_STATIC_GROWTH = 1.4  # an object that grows by more is coming straight at the camera
 
 
 class TrackSample(NamedTuple):
@@ -27,7 +25,6 @@ class TrackSample(NamedTuple):
 
     crop: np.ndarray
     blob: Blob
-    is_daylit: bool
     # The time, x and y against the background, the count of steps with unknown ego-motion, and the span.
     waypoint: np.ndarray
 
@@ -44,27 +41,21 @@ class CropSampler:
     def is_due(self, time_s: float) -> bool:
         return time_s - self._sampled_s >= SAMPLE_EVERY_S
 
-    def sample(
-        self, boxes: Sequence[Box], image: ImageBuffer, time_s: float, cropper: Cropper | None = None
-    ) -> list[TrackSample]:
-        """Return a sample for each box. By default the CPU cuts the crops."""
+    def sample(self, boxes: Sequence[Box], image: ImageBuffer, time_s: float, cropper: Cropper) -> list[TrackSample]:
+        """Return a sample for each box."""
         self._sampled_s = time_s
         with host_lock:
             shift = self._ego_motion.shift(image)
-            is_coloured = has_colour(image)
         self._background_shift += shift or 0
         self._unknown_shifts += shift is None
-        squares = np.array([((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, view_px(box)) for box in boxes], np.float32)
-        squares = squares.reshape(-1, 3)
-        rows = cropper(squares) if cropper else track_crops(image, squares)
+        rows = cropper.track_crops(np.array([close_square(box) for box in boxes], np.float32).reshape(-1, 3))
         crops = rows[:, BLOB_VALUES:].reshape(-1, CROP_PX, CROP_PX)
-        levels = rows[:, BLOB_VALUES:].mean(axis=1).tolist()
         samples = []
-        for (x, y, span_px, contrast), pixels, level in zip(rows[:, :BLOB_VALUES].tolist(), crops, levels, strict=True):
+        for (x, y, span_px, contrast), pixels in zip(rows[:, :BLOB_VALUES].tolist(), crops, strict=True):
             blob = Blob(complex(x, y), span_px, contrast)
             position = blob.centre - self._background_shift
             waypoint = np.array([time_s, position.real, position.imag, self._unknown_shifts, span_px])
-            samples.append(TrackSample(pixels, blob, is_coloured and level > _DAY_LEVEL, waypoint))
+            samples.append(TrackSample(pixels, blob, waypoint))
         return samples
 
 
@@ -73,24 +64,32 @@ class TrackHistory:
 
     def __init__(self, first: TrackSample) -> None:
         self.count = 1
-        self.span_px = first.blob.span_px  # the mean of the latest samples
-        self._samples = deque([first] * CROPS, CROPS)
+        self.reach_px = 0.0  # the farthest that it has been from its start, both in the scene and in the image
+        self.samples = deque([first] * CROPS, CROPS)
+        self._first = first
         self._path = np.tile(first.waypoint, (PATH_SAMPLES, 1))
         self._centres = np.full(PATH_SAMPLES, first.blob.centre)
 
     def add(self, sample: TrackSample) -> None:
         self.count += 1
-        self._samples.append(sample)
-        self.span_px = sum(each.blob.span_px for each in self._samples) / CROPS
+        self.samples.append(sample)
+        self.reach_px = max(self.reach_px, distance_px(self._first, sample))
         for array, newest in ((self._path, sample.waypoint), (self._centres, sample.blob.centre)):
             array[:-1] = array[1:]
             array[-1] = newest
 
     @property
-    def inputs(self) -> tuple[np.ndarray, bool, np.ndarray]:
-        """The verifier's inputs: the crops, whether they were taken by daylight, and the path."""
-        crops = np.array([sample.crop for sample in self._samples])
-        return crops, self._samples[-1].is_daylit, relative(self._path)
+    def crops(self) -> np.ndarray:
+        return np.array([sample.crop for sample in self.samples])
+
+    @property
+    def path(self) -> np.ndarray:
+        return relative(self._path)
+
+    @property
+    def span_px(self) -> float:
+        """The mean of the latest samples."""
+        return sum(sample.blob.span_px for sample in self.samples) / CROPS
 
     @property
     def sampled_s(self) -> float:
@@ -100,8 +99,15 @@ class TrackHistory:
     @property
     def is_static(self) -> bool:
         """Whether the object stays in one place: in the scene, as a mast does, or in the image, as an overlay does."""
+        span_px = self.span_px
         paths = np.array([self._centres, self._path[:, 1:3] @ (1, 1j)])[:, -self.count :]
-        return bool(paths.std(axis=1).min() < 0.3 + 0.1 * self.span_px)
+        is_in_place = paths.std(axis=1).min() < 0.3 + 0.1 * span_px
+        return bool(is_in_place and span_px < _MAX_STATIC_GROWTH * self._path[:CROPS, 4].mean())
+
+
+def distance_px(first: TrackSample, second: TrackSample) -> float:
+    """Return how far an object has moved, in the scene or in the image, whichever is less."""
+    return min(abs(second.blob.centre - first.blob.centre), math.dist(first.waypoint[1:3], second.waypoint[1:3]))
 
 
 def relative(path: np.ndarray) -> np.ndarray:

@@ -139,6 +139,7 @@ class Engine:
     """It is its own execution context."""
 
     clock_s = 0.0  # each inference adds its pretended time
+    busy_s = 0.0  # and its real time
 
     def __init__(self, plan, gpus, creators):
         self._keeper, self._gpus, self._nms, self._addresses = type(gpus[-1])(), gpus, None, {}
@@ -204,8 +205,10 @@ class Engine:
 
 def _run_network(session, host, inputs, outputs, run_s, _):
     Engine.clock_s += run_s
+    started_s = time.perf_counter()
     for name, array in zip(outputs, session.run(None, {name: host[name] for name in inputs}), strict=True):
         host[name][:] = array
+    Engine.busy_s += time.perf_counter() - started_s
 
 
 def _shape(tensor):

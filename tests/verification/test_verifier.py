@@ -1,18 +1,18 @@
 """The shipped models on generated scenes. That shows the parts working together, and is no measure of accuracy."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
 from drone_edge.core.detections import Detections
-from drone_edge.core.errors import InputError
 from drone_edge.core.options import Sensitivity
 from drone_edge.model.file import STARTER
 from drone_edge.pipeline import Pipeline
 from drone_edge.synthetic import shapes
-from drone_edge.verification import network, verifier
+from drone_edge.verification import file, network, verifier
 from tests.support.models import bright_box_model
 from tests.support.scenes import SIZE, SKY, bird, crossing, drone, film
 
@@ -37,8 +37,10 @@ def raised(results):
     return [alert for result in results for alert in result.alerts if alert.kind != "update"]
 
 
-def test_the_shipped_models_are_under_4_mb_together():
-    assert STARTER.stat().st_size + network.VERIFIER.stat().st_size < 4_000_000
+def test_the_shipped_models_and_their_checkpoints_are_under_15_mb_together():
+    checkpoints = list((Path(__file__).parents[2] / "starter/weights").iterdir())
+    assert len(checkpoints) == 2
+    assert sum(path.stat().st_size for path in (STARTER, file.SHIPPED, *checkpoints)) < 15_000_000
 
 
 @pytest.mark.parametrize(("fps", "side"), [(30, 26), (10, 26), (30, 14), (5, 70)])
@@ -124,10 +126,11 @@ def test_a_dot_that_flies_straight_is_unidentified_and_alerts_those_who_ask():
     assert [alert.label for alert in raised(by_starter(film(drone, 2), "unidentified"))] == ["drone"]
 
 
-@pytest.mark.parametrize(("model", "verifier"), [(bright_box_model(), "on"), (None, "off")])
-def test_alerting_on_the_unidentified_is_refused_where_nothing_can_be(model, verifier):
-    with pytest.raises(InputError, match="nothing is unidentified unless the verifier decides"):
-        Pipeline(model, alert_on="unidentified", verifier=verifier)
+@pytest.mark.parametrize("shape", [drone, bird])
+def test_a_photo_is_verified_too(shape):
+    (result,) = by_starter(film(shape, 1, fps=1, side=40))
+    assert [found.label == "drone" for found in result.detections] == [shape is drone]
+    assert [each.evidence.facts.samples for each in result.classifications.values()] == [1]
 
 
 def test_a_class_that_the_verifier_does_not_know_is_left_to_the_detector():
