@@ -1,23 +1,27 @@
-"""Place Q/DQ nodes by TensorRT's rules, and have ONNX Runtime's quantiser write them."""
+"""Write Q/DQ nodes into a model, by TensorRT's rules."""
 
-import logging
 import math
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper
-from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
-from onnxruntime.quantization.calibrate import TensorsData
+from onnx import helper, numpy_helper
 
 from drone_edge.core.errors import InputError
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.model.file import Model
-from drone_edge.model.graph import define_feature_diff, prune, refill
+from drone_edge.model.graph import prune, refill
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
-MIN_AMAX = 127 * 2.0**-14  # gives a scale that FP16 still holds as a normal number
-_COPY_SUFFIX = "/int8"
+_MIN_AMAX = 127 * 2.0**-14  # gives a scale that FP16 still holds as a normal number
+
+
+class QdqNodes(NamedTuple):
+    """The nodes that give one tensor as INT8 rounds it, and their constants. The last node has the result."""
+
+    nodes: list[onnx.NodeProto]
+    constants: list[onnx.TensorProto]
 
 
 class QdqQuantiser:
@@ -49,14 +53,12 @@ class QdqQuantiser:
         """Return the model with these layers in INT8. `amaxes` has the magnitude that maps to 127 for each input."""
         model = self._model.graph()
         tensors = {self.layer_inputs[layer] for layer in layers}
-        used_amaxes = {name: max(amaxes[name], MIN_AMAX) for name in tensors}
+        used_amaxes = {name: amaxes[name] for name in tensors}
         for group in (*self._scale_groups, *reversed(self._scale_groups)):  # both ways, since groups overlap
             members = group & tensors
             used_amaxes |= dict.fromkeys(members, max((used_amaxes[name] for name in members), default=0))
-        _insert_copies(model.graph, layers, tensors)
-        model = _write_qdq(onnx.shape_inference.infer_shapes(model), layers, used_amaxes)
-        _remove_copies(model.graph)
-        define_feature_diff(model)
+        _insert_qdq(model.graph, layers, used_amaxes)
+        prune(model.graph)
         return Model.from_graph(model, self._model.spec.model_copy(update={"precision": "int8"}))
 
     def _feature_map_areas(self, tensors: set[str]) -> dict[str, int]:
@@ -80,63 +82,58 @@ def _kernel_grid(convolution: onnx.NodeProto) -> str:
     return convolution.output[0] if convolution.op_type == "Conv" else convolution.input[0]
 
 
-def _insert_copies(graph: onnx.GraphProto, layers: Collection[str], tensors: set[str]) -> None:
-    """Give the nodes that should read a tensor in INT8 a copy of it, made by an Identity node.
+def _insert_qdq(graph: onnx.GraphProto, layers: Collection[str], amaxes: Mapping[str, float]) -> None:
+    """Make these layers read their inputs and weights through Q/DQ nodes. `amaxes` has only their inputs.
 
-    ONNX Runtime would otherwise reroute all of the tensor's consumers.
-    The copy goes to the chosen layers, and to the skip input of a residual Add, which TensorRT then fuses.
+    The skip input of a residual Add shares those nodes, so that TensorRT fuses the Add. Other consumers do not.
     """
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    nodes: list[onnx.NodeProto] = []
+    written = set()
 
-    def copy_of(name: str) -> onnx.NodeProto:
-        return helper.make_node("Identity", [name], [name + _COPY_SUFFIX])
+    def read_through(node: onnx.NodeProto, index: int, qdq: QdqNodes) -> None:
+        node.input[index] = name = qdq.nodes[-1].output[0]
+        if name not in written:
+            written.add(name)
+            nodes.extend(qdq.nodes)
+            graph.initializer.extend(qdq.constants)
 
-    nodes = [copy_of(tensor.name) for tensor in graph.input if tensor.name in tensors]
     for node in graph.node:
-        node.name = node.output[0]
+        is_layer = node.output[0] in layers
         for index, name in enumerate(node.input):
-            if name in tensors and (node.op_type == "Add" or (index == 0 and node.name in layers)):
-                node.input[index] = name + _COPY_SUFFIX
+            if name in amaxes and (node.op_type == "Add" or (is_layer and index == 0)):
+                read_through(node, index, activation_qdq(name, amaxes[name]))
+        if is_layer:
+            read_through(node, 1, weight_qdq(node, weights[node.input[1]]))
         nodes.append(node)
-        nodes += [copy_of(name) for name in node.output if name in tensors]
     refill(graph.node, nodes)
 
 
-def _write_qdq(model: onnx.ModelProto, layers: Collection[str], amaxes: Mapping[str, float]) -> onnx.ModelProto:
-    ranges = {
-        name + _COPY_SUFFIX: (np.array(-amax, np.float32), np.array(amax, np.float32)) for name, amax in amaxes.items()
-    }
-    options = {
-        "ActivationSymmetric": True,
-        "WeightSymmetric": True,
-        "QuantizeBias": False,
-        "OpTypesToExcludeOutputQuantization": list(_CONVOLUTIONS),
-        "MinimumRealRange": 2 * MIN_AMAX,
-    }
-    opsets = list(model.opset_import)
-    logging.disable(logging.WARNING)  # it warns of every node that it leaves alone
-    try:
-        quantiser = QDQQuantizer(
-            model,
-            per_channel=True,
-            reduce_range=False,
-            weight_qType=QuantType.QInt8,
-            activation_qType=QuantType.QInt8,
-            tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
-            nodes_to_quantize=list(layers),
-            nodes_to_exclude=[],
-            op_types_to_quantize=list(_CONVOLUTIONS),
-            extra_options=options,
-        )
-        quantiser.quantize_model()
-        quantiser.model.topological_sort()
-    finally:
-        logging.disable(logging.NOTSET)
-    refill(quantiser.model.model.opset_import, opsets)
-    return quantiser.model.model
+def activation_qdq(name: str, amax: float) -> QdqNodes:
+    """Return the nodes that round a tensor to INT8 with one scale, and turn it back into floating point."""
+    constants = _scale_and_zero(name, np.array(amax, np.float32))
+    parameters = [tensor.name for tensor in constants]
+    nodes = [
+        helper.make_node("QuantizeLinear", [name, *parameters], [f"{name}/int8"]),
+        helper.make_node("DequantizeLinear", [f"{name}/int8", *parameters], [f"{name}/rounded"]),
+    ]
+    return QdqNodes(nodes, constants)
 
 
-def _remove_copies(graph: onnx.GraphProto) -> None:
-    for node in graph.node:
-        if node.op_type == "QuantizeLinear":
-            node.input[0] = node.input[0].removesuffix(_COPY_SUFFIX)
-    prune(graph)
+def weight_qdq(convolution: onnx.NodeProto, weights: onnx.TensorProto) -> QdqNodes:
+    """Return a convolution's weights in INT8, with a scale for each output channel, and the node that reads them."""
+    kernel = numpy_helper.to_array(weights)
+    axis = int(convolution.op_type == "ConvTranspose")
+    name = f"{weights.name}/axis{axis}"  # a Conv and a ConvTranspose may share their weights
+    other_axes = tuple(other for other in range(kernel.ndim) if other != axis)
+    scale, zero = _scale_and_zero(name, np.abs(kernel).max(axis=other_axes))
+    levels = (kernel / np.expand_dims(numpy_helper.to_array(scale), other_axes)).round().astype(np.int8)
+    constants = [numpy_helper.from_array(levels, f"{name}/int8"), scale, zero]
+    node = helper.make_node("DequantizeLinear", [tensor.name for tensor in constants], [f"{name}/rounded"], axis=axis)
+    return QdqNodes([node], constants)
+
+
+def _scale_and_zero(name: str, amax: np.ndarray) -> list[onnx.TensorProto]:
+    scale = np.asarray(np.maximum(amax, _MIN_AMAX) / 127, np.float32)
+    zero = np.zeros(scale.shape, np.int8)
+    return [numpy_helper.from_array(scale, f"{name}/scale"), numpy_helper.from_array(zero, f"{name}/zero")]

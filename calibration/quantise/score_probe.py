@@ -42,17 +42,20 @@ class ScoreProbe:
         self._detector = fp32
         self._spec = fp32.model.spec
         session = open_session(fp32.model.data)
-        self._feeds = [make_feed(session, self._spec, mosaic) for mosaic in self._mosaics(target_samples)]
-        self._fp32_scores = self._scores(session, {})
+        self.feeds = [make_feed(session, self._spec, mosaic) for mosaic in self._mosaics(target_samples)]
+        self._fp32_scores = self._scores(session, self.feeds)
 
-    def error(self, session: onnxruntime.InferenceSession, more_inputs: Feed | None = None) -> float:
-        """Return the sum of the squared changes in the scores. Scores far below the threshold do not count."""
-        error = float(np.square(self._scores(session, more_inputs or {}) - self._fp32_scores).sum())
+    def error(self, session: onnxruntime.InferenceSession, feeds: Sequence[Feed] | None = None) -> float:
+        """Return the sum of the squared changes in the scores. Scores far below the threshold do not count.
+
+        `feeds` take the place of the probe's own, for a session that has more inputs.
+        """
+        error = float(np.square(self._scores(session, feeds or self.feeds) - self._fp32_scores).sum())
         return math.inf if math.isnan(error) else error
 
-    def _scores(self, session: onnxruntime.InferenceSession, more_inputs: Feed) -> np.ndarray:
+    def _scores(self, session: onnxruntime.InferenceSession, feeds: Sequence[Feed]) -> np.ndarray:
         head = self._spec.head
-        scores = np.concatenate([session.run([SCORES], feed | more_inputs)[0] for feed in self._feeds])
+        scores = np.concatenate([session.run([SCORES], feed)[0] for feed in feeds])
         if not head.levels and scores.shape[-1] <= _MAX_QUERIES:
             scores.sort(axis=-1)
         return np.maximum(head.probabilities(scores), self._detector.min_score / 4)
