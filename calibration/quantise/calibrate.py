@@ -19,6 +19,7 @@ from drone_edge.calibration.quantise.observers import RangeCollector
 from drone_edge.calibration.quantise.qdq import QdqQuantiser
 from drone_edge.calibration.quantise.score_probe import ScoreProbe
 from drone_edge.calibration.quantise.sensitivity import rank_layers_by_sensitivity
+from drone_edge.calibration.quantise.softmax import expand_softmaxes
 from drone_edge.calibration.scoring.matching import ClassMap
 from drone_edge.config.detection import AlertOptions
 from drone_edge.core.errors import DroneEdgeError, InputError
@@ -34,6 +35,9 @@ log = logging.getLogger(__name__)
 MIN_TARGET_FRAMES = 20
 # How much of the work each further try leaves in floating point. Beyond half, FP16 serves as well.
 FLOAT_FRACTIONS = (0.05, 0.2, 0.35, 0.5)
+# A method is skipped if its error on the probe is over this many times that of one that failed.
+# Raising it costs time. Lowering it may leave layers in floating point that need not be.
+HOPELESS_ERROR_RATIO = 1.5
 _WEIGHTED_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
@@ -42,6 +46,7 @@ class Attempt(NamedTuple):
 
     model: Model
     details: dict[str, Any]
+    probe_error: float = 0.0
     is_quoted: bool = False  # whether a refusal gives its figures, so that it must be checked on every frame
 
 
@@ -90,7 +95,8 @@ def calibrate(job: CalibrationJob, scratch: Path) -> Model:
 
 
 def _detector(job: CalibrationJob, model: Model) -> Detector:
-    return Detector(model, scan=job.scan, device=Device.CPU)
+    """Return a detector that measures a model. Its own `model` may be rewritten for speed, so it is not for saving."""
+    return Detector(expand_softmaxes(model), scan=job.scan, device=Device.CPU)
 
 
 def _describe_faults(report: dict[str, Any]) -> str:
@@ -144,16 +150,14 @@ def _int8_attempts(job: CalibrationJob, fp32: Detector, frames: CalibrationFrame
 
     At each step, the method that changes the scores least comes first.
     """
-    prepared = equalise_across_layers(fp32, progress(frames.calibration_samples(), "equalising channels"))
+    source = Detector(job.model, scan=job.scan, device=Device.CPU)
+    prepared = equalise_across_layers(source, progress(frames.calibration_samples(), "equalising channels"))
     quantiser = QdqQuantiser(prepared)
     work_fractions = quantiser.work_fractions
     collector = _collect_ranges(_detector(job, prepared), quantiser.layer_inputs.values(), frames, math.inf)
-    amaxes_by_method: dict[CalibrationMethod, dict[str, float]] = {}
-    for method in [job.method] if job.method else CalibrationMethod:
-        observers = progress(collector.observers.items(), "choosing scales")
-        amaxes = {name: observer.amax(method) for name, observer in observers}
-        if amaxes not in amaxes_by_method.values():
-            amaxes_by_method[method] = amaxes
+    amaxes_by_method = _distinct_amaxes(collector, [job.method] if job.method else CalibrationMethod)
+    frame_count = collector.frame_count
+    del collector  # its session holds memory for every activation
     probe = ScoreProbe(fp32, frames.target_samples)
 
     def attempts(float_layers: list[str]) -> list[Attempt]:
@@ -161,24 +165,47 @@ def _int8_attempts(job: CalibrationJob, fp32: Detector, frames: CalibrationFrame
         details = {
             "int8_share": round(1 - sum(work_fractions[layer] for layer in float_layers), 4),
             "float_layers": float_layers,
-            "calibration_frames": collector.frame_count,
+            "calibration_frames": frame_count,
         }
-        by_method = [
-            Attempt(quantiser.quantise(amaxes, int8_layers), {"method": method.value} | details)
-            for method, amaxes in amaxes_by_method.items()
-        ]
-        return sorted(by_method, key=lambda attempt: probe.error(open_session(attempt.model.data)))
+        by_method = []
+        for method, amaxes in amaxes_by_method.items():
+            model = quantiser.quantise(amaxes, int8_layers)
+            error = probe.error(open_session(model.data))
+            by_method.append(Attempt(model, {"method": method.value} | details, error))
+        return sorted(by_method, key=lambda attempt: attempt.probe_error)
 
     wholly_int8 = attempts([])
-    yield from wholly_int8
+    yield from _without_hopeless(wholly_int8)
     amaxes = amaxes_by_method[CalibrationMethod(wholly_int8[0].details["method"])]
-    ranked = rank_layers_by_sensitivity(prepared, amaxes, work_fractions, probe)
+    ranked = rank_layers_by_sensitivity(expand_softmaxes(prepared), amaxes, work_fractions, probe)
     *steps, last_step = _float_layer_choices(ranked, work_fractions)
     for float_layers in steps:
         yield attempts(float_layers)[0]
     best, *others = attempts(last_step)
     yield best._replace(is_quoted=True)
     yield from others
+
+
+def _distinct_amaxes(
+    collector: RangeCollector, methods: Iterable[CalibrationMethod]
+) -> dict[CalibrationMethod, dict[str, float]]:
+    """Return each method's range for each tensor. A method that gives the same as an earlier one is left out."""
+    amaxes_by_method: dict[CalibrationMethod, dict[str, float]] = {}
+    for method in methods:
+        observers = progress(collector.observers.items(), "choosing scales")
+        amaxes = {name: observer.amax(method) for name, observer in observers}
+        if amaxes not in amaxes_by_method.values():
+            amaxes_by_method[method] = amaxes
+    return amaxes_by_method
+
+
+def _without_hopeless(attempts: Sequence[Attempt]) -> Iterator[Attempt]:
+    """Yield the first attempt, which has the least error on the probe, and then those that come close to it."""
+    for attempt in attempts:
+        if attempt.probe_error <= HOPELESS_ERROR_RATIO * attempts[0].probe_error:
+            yield attempt
+        else:
+            log.info("skipping %s, which changes the scores far more than a failed try", attempt.details["method"])
 
 
 def _float_layer_choices(ranked: Sequence[str], work_fractions: Mapping[str, float]) -> list[list[str]]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
 from drone_edge.calibration.data.clip import corners
 from drone_edge.calibration.quantise.feeds import Feed, make_feed, render
@@ -14,6 +14,7 @@ from drone_edge.core.options import CalibrationMethod
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.scan import Canvas, Plan
+from drone_edge.model.graph import prune, refill
 
 PERCENTILE = 99.999  # a drone may be one pixel in 100,000
 _BINS = 1024  # on either side of zero
@@ -98,9 +99,10 @@ class RangeCollector:
         self._detector = detector
         self._spec = detector.model.spec
         model = detector.model.graph()
-        exposed = {tensor.name for tensor in (*model.graph.input, *model.graph.output)}
-        hidden = [name for name in self.observers if name not in exposed]
-        model.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in hidden)
+        wanted = {*self.observers, *(state.output for state in self._spec.states)}
+        if outputs := sorted(wanted - {tensor.name for tensor in model.graph.input}):
+            refill(model.graph.output, map(helper.make_empty_tensor_value_info, outputs))
+            prune(model.graph)  # ONNX Runtime would run the rest too
         self._outputs = [tensor.name for tensor in model.graph.output]
         self._session = open_session(model.SerializeToString())
 

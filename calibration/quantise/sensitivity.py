@@ -25,14 +25,15 @@ def rank_layers_by_sensitivity(
 
     A layer's error is the change in the scores when only that layer is in INT8.
     """
-    errors = dict(progress(_layer_errors(model, amaxes, list(work_fractions), probe), "trying each layer"))
+    layers = list(work_fractions)
+    errors = dict(zip(progress(layers, "trying each layer"), _layer_errors(model, amaxes, layers, probe), strict=True))
     return sorted(work_fractions, key=lambda layer: -errors[layer] / (work_fractions[layer] + _WORK_OFFSET))
 
 
 def _layer_errors(
     model: Model, amaxes: Mapping[str, float], layers: Sequence[str], probe: ScoreProbe
-) -> Iterator[tuple[str, float]]:
-    """Yield each layer with its error.
+) -> Iterator[float]:
+    """Yield each layer's error.
 
     Successive layers share a session, because opening one takes longer than running the probe.
     The layers that they cannot affect are run only once, and their outputs become inputs of that session.
@@ -49,7 +50,7 @@ def _layer_errors(
             feeds = [feed | dict(zip(cached, fp32.run(cached, feed), strict=True)) for feed in feeds]
         for layer in group:
             switches = {_switch(other): np.array(other == layer) for other in group}
-            yield layer, probe.error(session, [feed | switches for feed in feeds])
+            yield probe.error(session, [feed | switches for feed in feeds])
 
 
 def _open_with_outputs(model: Model, tensors: Sequence[str]) -> onnxruntime.InferenceSession:

@@ -3,6 +3,7 @@ import shutil
 import signal
 from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +11,21 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnxruntime.quantization.quant_utils import quantize_data
 from PIL import Image
 
 from drone_edge.calibration.data.clip import Label
 from drone_edge.calibration.data.reader import read_set
 from drone_edge.calibration.quantise import calibrate as calibrate_module
+from drone_edge.calibration.quantise import sensitivity
 from drone_edge.calibration.quantise.accuracy_check import AccuracyCheck
 from drone_edge.calibration.quantise.calibration_frames import CalibrationFrames
 from drone_edge.calibration.quantise.cross_layer_equalisation import equalise_across_layers
 from drone_edge.calibration.quantise.observers import HistogramObserver, RangeCollector
-from drone_edge.calibration.quantise.qdq import QdqQuantiser
+from drone_edge.calibration.quantise.qdq import QdqQuantiser, weight_qdq
 from drone_edge.calibration.quantise.score_probe import ScoreProbe
 from drone_edge.calibration.quantise.sensitivity import rank_layers_by_sensitivity
+from drone_edge.calibration.quantise.softmax import expand_softmaxes
 from drone_edge.calibration.samples import Reservoir, Sample, spaced_samples
 from drone_edge.calibration.scoring.matching import ClassMap
 from drone_edge.camera.recording import read_frames
@@ -97,6 +101,22 @@ def test_a_refusal_gives_the_figures_of_the_best_method(command, spots_model, sp
     monkeypatch.setattr(calibrate_module, "FLOAT_FRACTIONS", (0.1,))
     with pytest.raises(DroneEdgeError, match=r"refused: by percentile, .* points\. Use"):
         command("calibrate", spots_model(), "--check", spots_set, "-o", out)
+
+
+@pytest.mark.parametrize(("second_error", "checks"), [(1.2, 2), (2, 1)])
+def test_a_hopeless_method_is_checked_only_before_a_refusal(
+    command, spots_model, spots_set, out, monkeypatch, second_error, checks
+):
+    factors = dict(zip(CalibrationMethod, (100, 200, 300), strict=True))
+    errors = cycle([1, second_error, 9])
+    checked = []
+    monkeypatch.setattr(HistogramObserver, "amax", lambda self, method: self.peak * factors[method])
+    monkeypatch.setattr(ScoreProbe, "error", lambda *_: next(errors))
+    monkeypatch.setattr(calibrate_module, "rank_layers_by_sensitivity", lambda *_: [])
+    monkeypatch.setattr(AccuracyCheck, "run", lambda *_, **__: checked.append(1) or {"faults": ["a loss"]})
+    with pytest.raises(DroneEdgeError, match="refused"):
+        command("calibrate", spots_model(), "--check", spots_set, "-o", out)
+    assert len(checked) == checks + len(CalibrationMethod)
 
 
 def test_a_size_with_one_drone_is_reported_as_not_judged(command, spots_model, spots_set, out, tmp_path):
@@ -209,6 +229,49 @@ def test_the_layers_of_a_temporal_model_are_ranked():
     spoilt = list(layers)[1]
     amaxes[quantiser.layer_inputs[spoilt]] *= 1000  # every value then rounds to zero
     assert rank_layers_by_sensitivity(fp32.model, amaxes, layers, ScoreProbe(fp32, [sample]))[0] == spoilt
+
+
+def test_cached_outputs_do_not_change_the_errors_of_layers(monkeypatch):
+    monkeypatch.setattr(sensitivity, "_GROUP_SIZE", 3)
+    fp32 = Detector(load_model(), device="cpu", min_score=0.001)
+    sample = Sample(ImageBuffer.from_array(SkyScene((320, 192)).render(5)), None, (Label(58, 60, 68, 66, "drone"),))
+    quantiser = QdqQuantiser(fp32.model)
+    collector = RangeCollector(fp32, quantiser.layer_inputs.values())
+    collector.add(sample)
+    amaxes = {name: 20 * observer.peak for name, observer in collector.observers.items()}
+    layers = list(quantiser.work_fractions)
+    probe = ScoreProbe(fp32, [sample])
+    expected = []
+    for layer in layers:
+        proto = fp32.model.graph()
+        sensitivity._add_switches(proto.graph, [layer], amaxes)
+        feeds = [feed | {f"{layer}/is_int8": np.array(True)} for feed in probe.feeds]
+        expected.append(probe.error(open_session(proto.SerializeToString()), feeds))
+    assert np.median(expected) > 1e-6
+    assert list(sensitivity._layer_errors(fp32.model, amaxes, layers, probe)) == pytest.approx(expected, 0.02, 1e-8)
+
+
+@pytest.mark.parametrize(("operator", "axis"), [("Conv", 0), ("ConvTranspose", 1)])
+def test_weights_round_as_in_onnx_runtimes_quantiser(operator, axis):
+    kernel = np.random.default_rng(0).normal(size=(4, 6, 3, 3)).astype(np.float32)
+    qdq = weight_qdq(onnx.helper.make_node(operator, ["x", "w"], ["y"]), onnx.numpy_helper.from_array(kernel, "w"))
+    levels, scales, _ = map(onnx.numpy_helper.to_array, qdq.constants)
+    for channel, scale in enumerate(scales):
+        _, expected_scale, expected = quantize_data(kernel.take(channel, axis), onnx.TensorProto.INT8, symmetric=True)
+        assert scale == expected_scale
+        np.testing.assert_array_equal(levels.take(channel, axis), expected)
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.parametrize("axis", [1, -2])
+def test_an_expanded_softmax_gives_the_same_values(opset, axis):
+    graph = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : {opset}]>
+        g (float[1, 16, 4, 9] x) => (float[1, 16, 4, 9] y) {{ y = Softmax <axis = {axis}> (x) }}""")
+    model = Model.from_graph(graph, load_model().spec)
+    expanded = expand_softmaxes(model)
+    feed = {"x": np.random.default_rng(0).normal(100, 5, (1, 16, 4, 9)).astype(np.float32)}
+    assert "Softmax" not in [node.op_type for node in expanded.graph().graph.node]
+    np.testing.assert_allclose(*(open_session(each.data).run(None, feed) for each in (expanded, model)), atol=1e-6)
 
 
 def test_fp16_is_checked_too(command, spots_model, spots_set, out):
