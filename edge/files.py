@@ -56,6 +56,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         return {key.replace("-", "_"): value for key, value in tomli.loads(read_text(path)).items()}
     except tomli.TOMLDecodeError as error:
         raise InputError(f"cannot read {path}: {error}") from None
+    except RecursionError:
+        raise InputError(f"cannot read {path}: it is nested too deeply") from None
 
 
 @contextmanager
