@@ -86,7 +86,7 @@ def _plan_whole(frame_size: Size, spec: ModelSpec, *, is_auto: bool) -> Plan:
     frame = Rect(0, 0, *frame_size)
     scale = _whole_scale(frame_size, spec)
     size = spec.padded(_scaled_size(frame, scale, spec))
-    whole = (_letterbox(frame, scale, size, spec),)
+    whole = (Region(frame, Rect(0, 0, *size)) if spec.stretched else _letterbox(frame, scale, size, spec),)
     if is_auto and spec.largest_px and min(frame_size) > 2 * spec.largest_px:
         shrunk = (_letterbox(frame, spec.largest_px / min(frame_size), size, spec),)
         return Plan(size, (whole, shrunk), shrunk_from_px=spec.largest_px)

@@ -1,48 +1,37 @@
 """Give a third-party ONNX detector the inputs and outputs of a model file."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, compose, helper, numpy_helper, version_converter
+from onnx import TensorProto, compose, helper, version_converter
 
 from drone_edge.core.errors import InputError
-from drone_edge.model.description import Description, OutputSlice
-from drone_edge.model.graph import define_feature_diff, prune, refill, stated_shape
-from drone_edge.model.spec import BOXES, IMAGE, SCORES
+from drone_edge.model.batch import to_single_batch
+from drone_edge.model.description import Description, InputLayout, OutputSlice
+from drone_edge.model.graph import (
+    NodeBuilder,
+    define_feature_diff,
+    fed_inputs,
+    has_operator,
+    prune,
+    refill,
+    stated_shape,
+)
+from drone_edge.model.spec import BOXES, IMAGE, SCORES, State
 
 MIN_OPSET = 13
 _PREFIX = "source/"  # keeps the source's tensor names apart from ours
-
-
-class _NodeBuilder(list[onnx.NodeProto]):
-    """A list of new nodes, whose outputs get unique names."""
-
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
-
-    def add(self, operator: str, *inputs: str | np.ndarray | list[int], **attributes: Any) -> str:
-        """Append a node, and return the name of its output. An input that is not a name becomes a constant."""
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        self.append(helper.make_node(operator, names, [f"{self._prefix}/{len(self)}"], **attributes))
-        return self[-1].output[0]
-
-    def alias(self, tensor: str, name: str) -> None:
-        """Make a tensor available under another name."""
-        self.append(helper.make_node("Identity", [tensor], [name]))
-
-    def _constant(self, value: np.ndarray | list[int]) -> str:
-        return self.add("Constant", value=numpy_helper.from_array(np.asarray(value)))
+_FILTERS = ("NonMaxSuppression", "NonZero", "Compress", "Loop")  # the size of their outputs depends on the image
 
 
 def adapt(source: onnx.ModelProto, description: Description) -> onnx.ModelProto:
     """Return `source` with nodes added before and after it, so that it has a model file's tensors."""
-    model = compose.add_prefix(_upgrade_opset(source), _PREFIX, rename_functions=False)
+    model = compose.add_prefix(to_single_batch(_upgrade_opset(source)), _PREFIX, rename_functions=False)
     define_feature_diff(model)
     graph = model.graph
-    before = _NodeBuilder("input")
-    after = _NodeBuilder("output")
+    before = NodeBuilder("input")
+    after = NodeBuilder("output")
     _connect_inputs(graph, description, before)
     _connect_outputs(graph, description, after)
     for state in description.states:
@@ -60,13 +49,15 @@ def adapt(source: onnx.ModelProto, description: Description) -> onnx.ModelProto:
     return model
 
 
-def image_input(graph: onnx.GraphProto, description: Description, prefix: str = "") -> onnx.ValueInfoProto:
-    """Return the graph's image input: the only input that is neither a weight nor a state."""
-    not_images = {tensor.name for tensor in graph.initializer} | {prefix + state.input for state in description.states}
-    images = [tensor for tensor in graph.input if tensor.name not in not_images]
+def image_input(
+    graph: onnx.GraphProto, layout: InputLayout, states: Sequence[State], prefix: str = ""
+) -> onnx.ValueInfoProto:
+    """Return the graph's image input: the only input to which the description gives no other role."""
+    others = [layout.size_input, layout.mask_input, *(state.input for state in states)]
+    images = [tensor for tensor in fed_inputs(graph) if tensor.name.removeprefix(prefix) not in others]
     if len(images) != 1:
         names = ", ".join(tensor.name.removeprefix(prefix) for tensor in images)
-        raise InputError(f"besides its states it must take one input, the image, but it takes: {names}")
+        raise InputError(f"it must take one image besides any states, size_input and mask_input, but it takes: {names}")
     return images[0]
 
 
@@ -86,13 +77,11 @@ def _find(tensors: Iterable[onnx.ValueInfoProto], name: str) -> onnx.ValueInfoPr
     return by_name[name]
 
 
-def _connect_inputs(graph: onnx.GraphProto, description: Description, nodes: _NodeBuilder) -> None:
+def _connect_inputs(graph: onnx.GraphProto, description: Description, nodes: NodeBuilder) -> None:
     """Add the nodes that convert a model file's inputs to the source's layout and type."""
-    source_input = image_input(graph, description, _PREFIX)
+    source_input = image_input(graph, description.tensors, description.states, _PREFIX)
     element_type = source_input.type.tensor_type.elem_type
     dims = stated_shape(source_input)
-    if len(dims) == 4 and dims[0] > 1:
-        raise InputError(f"it takes batches of {dims[0]}; export it with a batch of 1")
     sides = dims[-3:-1] if description.tensors.channels_last else dims[-2:]
     if len(sides) == 2 and all(sides) and (description.size_step or tuple(sides[::-1]) != description.size):
         raise InputError(
@@ -107,12 +96,22 @@ def _connect_inputs(graph: onnx.GraphProto, description: Description, nodes: _No
     is_uint8 = element_type == TensorProto.UINT8
     image = nodes.add("Round", image) if is_uint8 else nodes.add("Cast", image, to=element_type)
     nodes.alias(image, source_input.name)
-    for state in description.states:
-        earlier = _find(graph.input, state.input)
-        nodes.alias(nodes.add("Cast", state.input, to=earlier.type.tensor_type.elem_type), earlier.name)
+
+    values = {state.input: state.input for state in description.states}
+    if name := description.tensors.size_input:
+        values[name] = nodes.add("Gather", nodes.add("Shape", IMAGE), np.array([[3, 2]]))
+    if name := description.tensors.mask_input:
+        stated = stated_shape(_find(graph.input, name))[1:]
+        shape = (
+            nodes.constant([1, *stated]) if all(stated) else nodes.add("Gather", nodes.add("Shape", IMAGE), [0, 2, 3])
+        )
+        values[name] = nodes.add("Expand", np.array(1, np.float32), shape)
+    for name, value in values.items():
+        tensor = _find(graph.input, name)
+        nodes.alias(nodes.add("Cast", value, to=tensor.type.tensor_type.elem_type), tensor.name)
 
 
-def _connect_outputs(graph: onnx.GraphProto, description: Description, nodes: _NodeBuilder) -> None:
+def _connect_outputs(graph: onnx.GraphProto, description: Description, nodes: NodeBuilder) -> None:
     """Add the nodes that convert the source's outputs to a model file's boxes and scores."""
     tensors = description.tensors
     classes = len(description.labels)
@@ -138,13 +137,15 @@ def _connect_outputs(graph: onnx.GraphProto, description: Description, nodes: _N
     if tensors.scores.softmax:
         scores = nodes.add("Softmax", scores, axis=1)
     if tensors.scores.background:
-        scores = nodes.add("Slice", scores, [1], [1 + classes], [1])
+        first = tensors.scores.first_class
+        scores = nodes.add("Slice", scores, [first], [first + classes], [1])
     if tensors.objectness:
         scores = nodes.add("Mul", scores, columns(tensors.objectness, 1))
     if tensors.classes:
         class_ids = nodes.add("Cast", columns(tensors.classes, 1), to=TensorProto.INT32)
         is_class = nodes.add("Equal", class_ids, np.arange(classes, dtype=np.int32)[:, None])
         scores = nodes.add("Where", is_class, scores, np.array(0, np.float32))
+    if tensors.classes and has_operator(graph, *_FILTERS):
         # The number of detections varies, and a model file's outputs do not.
         max_detections = description.head.max_detections
         boxes, scores = (
@@ -158,7 +159,7 @@ def _connect_outputs(graph: onnx.GraphProto, description: Description, nodes: _N
 def score_columns(description: Description) -> int:
     """Return how many columns of scores the source gives for each anchor."""
     tensors = description.tensors
-    return 1 if tensors.classes else len(description.labels) + tensors.scores.background
+    return 1 if tensors.classes else len(description.labels) + bool(tensors.scores.background)
 
 
 def check_column_count(shape: Sequence[int], description: Description) -> None:
@@ -172,6 +173,7 @@ def check_column_count(shape: Sequence[int], description: Description) -> None:
     parts = (tensors.boxes, 4), (tensors.scores, score_columns(description)), (tensors.objectness, 1)
     name = tensors.scores.output
     described = max((part.column or 0) + count for part, count in parts if part and part.output == name)
+    described += tensors.unused_columns
     width = shape[-2 if tensors.anchors_last else -1]
     if width not in (0, described):
         raise InputError(

@@ -1,7 +1,11 @@
 """Describe the inputs and outputs of a detector that is not yet a model file. Users write this as TOML."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 from pydantic import Field, NonNegativeInt, model_validator
 
+from drone_edge.core.errors import InputError
 from drone_edge.model.spec import ModelSpec, Strict
 
 
@@ -23,18 +27,31 @@ class ScoreSlice(OutputSlice):
     """Where the class scores are, and what must still be done to them."""
 
     softmax: bool = False  # whether a softmax over the columns is still to be taken
-    background: bool = False  # whether the first column stands for no object
+    background: bool | Literal["last"] = False  # whether a column stands for no object: the first, or else the last
+
+    @property
+    def first_class(self) -> int:
+        """The number of columns before the first class."""
+        return int(self.background is True)
 
 
-class TensorLayout(Strict):
-    """The layout of the source's input and outputs: the `[tensors]` table."""
+class InputLayout(Strict):
+    """The layout of the source's inputs."""
 
     channels_last: bool = False
+    size_input: str | None = None  # an input that takes the image's width and height
+    mask_input: str | None = None  # an input that takes a 1 for each pixel that is not padding
+
+
+class TensorLayout(InputLayout):
+    """The layout of the source's inputs and outputs: the `[tensors]` table."""
+
     anchors_last: bool = False  # whether outputs are (columns, anchors), not (anchors, columns)
     boxes: BoxSlice
     scores: ScoreSlice
     objectness: OutputSlice | None = None  # a factor of every class's score
     classes: OutputSlice | None = None  # set if the outputs are finished detections, each with one score and a class id
+    unused_columns: NonNegativeInt = 0  # how many columns of the scores' output follow the last that is described
 
 
 class Description(ModelSpec):
@@ -53,3 +70,10 @@ class Description(ModelSpec):
     def spec(self) -> ModelSpec:
         """Return the metadata alone, without `tensors`."""
         return ModelSpec.model_validate(self.model_dump())
+
+
+def choose_labels(given: Sequence[str], own: Sequence[str]) -> tuple[str, ...]:
+    """Return the user's class names, or else the file's own. Raise `InputError` if their numbers differ."""
+    if given and len(given) != len(own):
+        raise InputError(f"it has {len(own)} classes ({', '.join(own)}), but {len(given)} labels are given")
+    return tuple(given or own)

@@ -4,22 +4,25 @@ import hashlib
 import json
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from pydantic import ValidationError
 
 from drone_edge.core.errors import InputError, describe
 from drone_edge.files import replacing, user_path
 from drone_edge.model.adapt import adapt
-from drone_edge.model.graph import sort_nodes
+from drone_edge.model.checkpoints import conversion_advice, export_command, is_checkpoint
+from drone_edge.model.graph import metadata_of, sort_nodes
 from drone_edge.model.opset import LoweringError, compare_outputs, lower_opset, needs_lowering, run_on_noise
 from drone_edge.model.spec import FORMAT_VERSION, ModelSpec
-from drone_edge.model.yolo import describe_yolo, is_yolo
+from drone_edge.model.stated import stated_description
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +41,9 @@ class Model:
     @classmethod
     def from_graph(cls, graph: onnx.ModelProto, spec: ModelSpec) -> "Model":
         """Write `spec` into the graph's metadata, and return the two as a model."""
-        metadata = {entry.key: entry.value for entry in graph.metadata_props}
-        onnx.helper.set_model_props(graph, metadata | {METADATA_KEY: spec.model_dump_json()})
+        # The first release refuses a field that it does not know, so only a model that needs the field has it.
+        text = spec.model_dump_json(exclude=None if spec.stretched else {"stretched"})
+        onnx.helper.set_model_props(graph, metadata_of(graph) | {METADATA_KEY: text})
         return cls(graph.SerializeToString(), spec)
 
     @cached_property
@@ -58,28 +62,37 @@ class Model:
 
 
 def load_model(path: str | os.PathLike[str] | None = None, *, for_jetson: bool = False) -> Model:
-    """Open a model file or a YOLO's ONNX file, by default the starter model. Raise `InputError` if it is unusable.
+    """Open a model file or an ONNX file that states its layout, by default the starter model, or raise `InputError`.
 
     An opset that is too new for a Jetson is lowered. If it cannot be, the model is kept as it is, provided that it runs
     here and is not `for_jetson`.
     """
     path = STARTER if path is None else user_path(path)
-    try:
+    with naming_failures(f"cannot use the model {path}"):
         refuse_impostor(path)
         graph = parse_onnx(path)
-        metadata = {entry.key: entry.value for entry in graph.metadata_props}
-        if METADATA_KEY in metadata:
-            spec = _read_spec(graph, metadata[METADATA_KEY])
+        if text := metadata_of(graph).get(METADATA_KEY):
+            spec = _read_spec(graph, text)
             return Model(_lower(graph, spec, for_jetson).SerializeToString(), spec)
-        if not is_yolo(graph):
-            raise InputError("it is an ONNX file of an unknown layout; convert it with `drone-edge export`")
-        description = describe_yolo(graph)
+        description = stated_description(graph, path)
+        if description is None:
+            command = export_command(path, "--labels", "NAMES")
+            raise InputError(f"it is an ONNX file of an unknown layout; convert it with `{command}`")
         spec = description.spec()
         return Model.from_graph(_lower(adapt(graph, description), spec, for_jetson), spec)
+
+
+@contextmanager
+def naming_failures(action: str) -> Iterator[None]:
+    """Turn whatever a bad or oversized model raises into one `InputError`, whose message starts with `action`."""
+    try:
+        yield
     except ValidationError as error:
-        raise InputError(f"cannot use the model {path}: {describe(error)}") from None
+        raise InputError(f"{action}: {describe(error)}") from None
     except (InputError, OSError) as error:
-        raise InputError(f"cannot use the model {path}: {getattr(error, 'strerror', error)}") from None
+        raise InputError(f"{action}: {getattr(error, 'strerror', error)}") from None
+    except (MemoryError, DecodeError, EncodeError):  # protobuf's errors here are failed allocations
+        raise InputError(f"{action}: there is not enough memory for it") from None
 
 
 def refuse_impostor(path: Path) -> None:
@@ -96,14 +109,16 @@ def refuse_impostor(path: Path) -> None:
 
 def parse_onnx(path: Path) -> onnx.ModelProto:
     """Read an ONNX file, with any weights that are stored beside it, and sort its nodes."""
-    data = path.read_bytes()
-    if data.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04")) or data[8:10] == b'{"':
-        raise InputError("it is a PyTorch checkpoint; convert it with `drone-edge export`")
+    with path.open("rb") as file:
+        if is_checkpoint(file.read(16)):
+            raise InputError(conversion_advice(path))
     try:
-        graph = onnx.load_from_string(data)
+        graph = onnx.load_from_string(path.read_bytes())
         onnx.load_external_data_for_model(graph, str(path.parent))
         sort_nodes(graph.graph)
-    except (DecodeError, CycleError):
+    except (DecodeError, CycleError) as error:
+        if "alloc" in str(error):
+            raise MemoryError from None
         raise InputError("it is not an ONNX file, or it is cut short") from None
     except (onnx.checker.ValidationError, ValueError) as error:
         raise InputError(f"its external weights cannot be read: {error}") from None

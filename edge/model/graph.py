@@ -4,12 +4,83 @@ from collections.abc import Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from drone_edge.core.errors import InputError
 from drone_edge.model.spec import ModelSpec, Size
 from drone_edge.plugins import PLUGIN_NAMESPACE
+
+
+class NodeBuilder(list[onnx.NodeProto]):
+    """A list of new nodes, whose outputs get unique names."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def add(self, operator: str, *inputs: str | np.ndarray | list[int], **attributes: Any) -> str:
+        """Append a node, and return the name of its output. An input that is not a name becomes a constant."""
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self.append(helper.make_node(operator, names, [f"{self._prefix}/{len(self)}"], **attributes))
+        return self[-1].output[0]
+
+    def alias(self, tensor: str, name: str) -> None:
+        """Make a tensor available under another name."""
+        self.append(helper.make_node("Identity", [tensor], [name]))
+
+    def constant(self, value: np.ndarray | list[int]) -> str:
+        """Append a constant, and return its name."""
+        return self.add("Constant", value=numpy_helper.from_array(np.asarray(value)))
+
+
+def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    """Return the file's metadata by key."""
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def has_operator(graph: onnx.GraphProto, *operators: str) -> bool:
+    """Return whether the graph has a node of any of these types."""
+    return any(node.op_type in operators for node in graph.node)
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Return the inputs that the caller must give. Old files also list their weights as inputs."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [tensor for tensor in graph.input if tensor.name not in weights]
+
+
+def element_type(tensor: onnx.ValueInfoProto) -> np.dtype:
+    """Return the type of a tensor's numbers."""
+    return helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type)
+
+
+def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """Return the weight or constant behind each tensor that has a stored value, looking through casts and copies."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            tensors[node.output[0]] = node.attribute[0].t
+        elif node.op_type in ("Cast", "Identity") and node.input[0] in tensors:
+            tensors[node.output[0]] = tensors[node.input[0]]
+    return tensors
+
+
+def nms_setting(graph: onnx.GraphProto, name: str) -> float:
+    """Return the stored number that a graph's NMS reads from this tensor."""
+    tensor = constants(graph).get(name)
+    if tensor is None:
+        raise InputError("the settings of its NMS cannot be read; export it without NMS")
+    return round(numpy_helper.to_array(tensor).item(), 6)
+
+
+def descendants(graph: onnx.GraphProto, operator: str) -> set[str]:
+    """Return the outputs of the nodes of one type, and every tensor that is computed from them."""
+    found: set[str] = set()
+    for node in graph.node:
+        if node.op_type == operator or found.intersection(node.input):
+            found.update(node.output)
+    return found
 
 
 def plugin_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:

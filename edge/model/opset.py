@@ -15,6 +15,7 @@ from onnx import helper
 
 from drone_edge.core.errors import InputError
 from drone_edge.model.graph import refill
+from drone_edge.model.runtime import try_run
 from drone_edge.model.spec import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -99,15 +100,7 @@ def run_on_noise(model: onnx.ModelProto, spec: ModelSpec) -> list[np.ndarray] | 
     """Return a model file's outputs for fixed random inputs, or None if this ONNX Runtime cannot run it."""
     rng = np.random.default_rng(0)
     feed = {name: rng.random(shape, np.float32) for name, shape in spec.input_shapes(spec.padded(spec.size)).items()}
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    # Which nodes are fused depends on the opset, and fusing changes the rounding.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        return session.run(spec.outputs, feed)
-    except Exception:  # ONNX Runtime's errors share no other base
-        return None
+    return try_run(model, feed, spec.outputs)
 
 
 def _opset_owners(model: onnx.ModelProto) -> list[onnx.ModelProto | onnx.FunctionProto]:

@@ -1,14 +1,17 @@
 """Change the number types in a graph."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from drone_edge.model.graph import prune, refill, rename_tensors
+from drone_edge.model.graph import fed_inputs, prune, refill, rename_tensors
 
 _WEIGHTED_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+# A layer norm squares its input, whether it is one node or several. The others handle positions in the image.
+_FRAGILE_OPERATORS = {"LayerNormalization", "Sqrt", "GridSample", "Log"}
 _FP16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -16,11 +19,12 @@ def to_fp16(model: onnx.ModelProto) -> None:
     """Run the network in FP16 as far as its last convolutions.
 
     What follows them decodes boxes, and stays in FP32: above 1024, FP16 moves in steps of a whole pixel.
+    So do attention and layer norms, which overflow.
     """
     graph = model.graph
     floats = _float_tensors(model)
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    fp16_nodes = _network_nodes(graph, floats)
+    fp16_nodes = _network_nodes(graph, floats) - _fragile_nodes(graph, floats)
     nodes: list[onnx.NodeProto] = []
     fp16_names: dict[str, str] = {}
 
@@ -59,12 +63,39 @@ def _float_tensors(model: onnx.ModelProto) -> set[str]:
     return floats | {tensor.name for tensor in typed.initializer if tensor.data_type == TensorProto.FLOAT}
 
 
+def _activations(graph: onnx.GraphProto, floats: set[str]) -> set[str]:
+    """Return the tensors on a floating-point path from an input."""
+    found = {tensor.name for tensor in fed_inputs(graph)}
+    for node in graph.node:
+        if found.intersection(node.input):
+            found.update(floats.intersection(node.output))
+    return found
+
+
+def _fragile_nodes(graph: onnx.GraphProto, floats: set[str]) -> set[int]:
+    """Return the nodes of attention and layer norms, and all those joined to them with no stored weights between."""
+    activations = _activations(graph, floats)
+    pending = []
+    nodes_at = defaultdict(list)
+    for index, node in enumerate(graph.node):
+        is_attention = node.op_type in ("MatMul", "Einsum") and activations.issuperset(node.input)
+        if node.op_type in _WEIGHTED_LAYERS and not is_attention:
+            continue
+        for name in activations.intersection([*node.input, *node.output]):
+            nodes_at[name].append(index)
+        if is_attention or (node.op_type in _FRAGILE_OPERATORS and activations.intersection(node.input)):
+            pending.append(index)
+    found = set()
+    while pending:
+        found.add(index := pending.pop())
+        for name in (*graph.node[index].input, *graph.node[index].output):
+            pending += nodes_at.pop(name, [])
+    return found
+
+
 def _network_nodes(graph: onnx.GraphProto, floats: set[str]) -> set[int]:
     """Return the nodes on a floating-point path from an input to a weighted layer. Shape arithmetic is left out."""
-    from_input = {tensor.name for tensor in graph.input} - {tensor.name for tensor in graph.initializer}
-    for node in graph.node:
-        if from_input.intersection(node.input):
-            from_input.update(floats.intersection(node.output))
+    from_input = _activations(graph, floats)
     to_layer: set[str] = set()
     found = set()
     for index, node in reversed(list(enumerate(graph.node))):
@@ -120,6 +151,12 @@ def set_fp16_interface(model: onnx.ModelProto, kept_fp32: Collection[str]) -> No
 
 def _is_fp32(tensor: onnx.ValueInfoProto) -> bool:
     return tensor.type.tensor_type.elem_type == TensorProto.FLOAT
+
+
+def fp32_tensors(model: onnx.ModelProto) -> set[str]:
+    """Return the tensors that FP16 would spoil: those of box decoding, attention and layer norms."""
+    fragile = _fragile_nodes(model.graph, _float_tensors(model))
+    return decoding_tensors(model).union(*(model.graph.node[index].output for index in fragile))
 
 
 def decoding_tensors(model: onnx.ModelProto) -> set[str]:

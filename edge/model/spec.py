@@ -51,6 +51,7 @@ class ModelSpec(Strict):
     unscaled: bool = False  # whether a whole frame goes in as it is, which needs `size_step`
     largest_px: PositiveInt | None = None  # the largest object that it finds, if a frame can hold a larger
     centred: bool = True  # whether padding goes on all sides, or only right and below
+    stretched: bool = False  # whether a whole frame is stretched to fill the input, in place of padding
     head: Head
     min_score: Probability = 0.25
     alert_confidence: Probability = 0.25  # the mean score that a drone's track needs

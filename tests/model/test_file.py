@@ -1,10 +1,14 @@
 import json
+import re
+import subprocess
 
 import onnx
 import pytest
+from PIL import Image
 
 from drone_edge.core.errors import InputError
 from drone_edge.model.file import STARTER, load_model
+from tests.support.command import COMMAND
 from tests.support.models import bright_box_model
 
 # As the first release wrote it. Later releases must keep reading this very text.
@@ -60,3 +64,15 @@ def test_other_files_are_named_for_what_they_are(tmp_path, data, message):
     (tmp_path / "m.onnx").write_bytes(data)
     with pytest.raises(InputError, match=f"m.onnx: .*{message}"):
         load_model(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("command", ["detect photo.png --model", "export -o out.onnx"])
+def test_a_model_that_does_not_fit_in_memory_gets_one_line(tmp_path, command):
+    pytest.importorskip("onnxsim")
+    Image.new("L", (64, 64)).save(tmp_path / "photo.png")
+    with (tmp_path / "large.onnx").open("wb") as file:
+        file.truncate(1_900_000_000)
+    capped = ["prlimit", "--data=1000000000", COMMAND, *command.split(), "large.onnx"]
+    result = subprocess.run(capped, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 2
+    assert re.fullmatch(r"error: .*large.onnx: there is not enough memory for it\n", result.stderr)

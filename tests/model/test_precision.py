@@ -1,9 +1,11 @@
 import numpy as np
 import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
 
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.model.file import load_model
-from drone_edge.model.precision import remove_quantisation, to_fp16
+from drone_edge.model.precision import fp32_tensors, remove_quantisation, to_fp16
 from tests.support.models import quantised
 
 RNG = np.random.default_rng(0)
@@ -45,3 +47,29 @@ def test_removing_quantisation_leaves_only_the_rounding_of_the_weights():
     remove_quantisation(graph)
     assert not any("Linear" in node.op_type for node in graph.graph.node)
     assert error(graph) < 0.05
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "mixed = LayerNormalization (wide, gains)",
+        "squares = Mul (wide, wide) mean = ReduceMean (squares) root = Sqrt (mean) mixed = Div (wide, root)",
+        "keys = Transpose (wide) dots = MatMul (wide, keys) shares = Softmax (dots) mixed = MatMul (shares, wide)",
+    ],
+    ids=["layer norm", "norm in parts", "attention"],
+)
+def test_fp16_leaves_attention_and_layer_norms_in_fp32(layer):
+    graph = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 17]>
+        g (float[2, 2] image) => (float[2, 2] scores)
+        <float[2, 2] up = {{500, 0, 0, 500}}, float[2, 2] down = {{1, 2, 3, 4}}, float[2] gains = {{1, 1}}> {{
+            wide = MatMul (image, up)
+            {layer}
+            scores = MatMul (mixed, down)
+        }}""")
+    feed = {"image": np.array([(1, 2), (4, 3)], np.float32)}
+    (exact,) = ReferenceEvaluator(graph).run(None, feed)
+    assert "mixed" in fp32_tensors(graph)
+    to_fp16(graph)
+    assert {tensor.name for tensor in graph.graph.initializer} >= {"up/fp16", "down/fp16"}
+    # ONNX Runtime would hide an overflow, as it computes in FP32 on a CPU.
+    assert ReferenceEvaluator(graph).run(None, feed)[0] == pytest.approx(exact, rel=0.01)

@@ -18,6 +18,7 @@ _MIN_SCORE = 0.0  # so that NMS has work even where the model finds nothing
 TOLERANCES = {"fp32": 0.02, "fp16": 0.05, "int8": 0.2, "int8+fp16": 0.2}
 _TIMES_S = (4.0, 4.1, 4.2, 4.3)
 _BOXES_COMPARED = 50
+_MAX_QUERIES = 1000
 _ROW_TOLERANCES = (0.5, 0.5, 0.5, 0.5, 0.001, 0.5)  # x1, y1, x2, y2, score, class
 
 
@@ -36,7 +37,7 @@ def check_agreement(engine: Backend, reference: CpuBackend, spec: ModelSpec, var
         reference.infer(plan.canvases, [passes], limits, both)
         [(rows, _)] = engine.infer(plan.canvases, [passes], limits, both)
         expected, heads = both
-        for what, error in _errors(heads, expected, sized).items():
+        for what, error in _errors(_in_order_of(expected, heads, sized), expected, sized).items():
             if not error <= TOLERANCES[variant.precision]:
                 raise DroneEdgeError(f"its {what} differ from ONNX Runtime's by {error:.0%}")
         _check_nms(rows, detection_nms(*heads, limits, sized)[0])
@@ -53,6 +54,18 @@ def _check_other_kernels(engine: Backend, reference: Backend, images: list[Image
     square = np.array([(30.5, 33, 40)], np.float32)
     if not np.allclose(engine.track_crops(image, square), reference.track_crops(image, square), atol=0.5):
         raise DroneEdgeError("the track crops kernel differs from its reference")
+
+
+def _in_order_of(expected: Heads, heads: Heads, sized: SizedHead) -> Heads:
+    """Put a DETR's queries in the expected order. It sorts them by score, so rounding reorders them."""
+    if sized.head.iou < 1 or sized.head.levels or sized.anchors > _MAX_QUERIES:
+        return heads
+    wanted, given = (np.vstack([b / max(sized.size), sized.head.probabilities(s)]).T for b, s in (expected, heads))
+    order = np.zeros(sized.anchors, int)
+    free = list(range(sized.anchors))
+    for query in np.argsort(-wanted[:, 4:].max(axis=1)):
+        order[query] = free.pop(np.abs(given[free] - wanted[query]).sum(axis=1).argmin())
+    return heads[0][:, order], heads[1][:, order]
 
 
 def _errors(heads: Heads, expected: Heads, sized: SizedHead) -> dict[str, float]:

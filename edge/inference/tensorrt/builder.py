@@ -13,7 +13,7 @@ from drone_edge.files import replacing
 from drone_edge.inference.tensorrt.runtime import LOGGER, register_plugins
 from drone_edge.inference.tensorrt.variant import Variant, has_weak_typing
 from drone_edge.model.graph import plugin_nodes
-from drone_edge.model.precision import decoding_tensors
+from drone_edge.model.precision import fp32_tensors
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def build_plan(graph: onnx.ModelProto, variant: Variant, timing_cache: Path) -> 
     if sum(layer.type == trt.LayerType.PLUGIN_V3 for layer in layers) != len(plugin_nodes(graph)):
         raise DroneEdgeError("the parser left out a plugin layer")
     if variant.precision == "int8+fp16":
-        _allow_fp16(network, config, decoding_tensors(graph))
+        _allow_fp16(network, config, fp32_tensors(graph))
 
     timings = config.create_timing_cache(timing_cache.read_bytes() if timing_cache.exists() else b"")
     if timings is None or not config.set_timing_cache(timings, False):
@@ -80,14 +80,14 @@ def build_plan(graph: onnx.ModelProto, variant: Variant, timing_cache: Path) -> 
     return bytes(plan)
 
 
-def _allow_fp16(network: Any, config: Any, decoding: set[str]) -> None:
-    """Let a weakly typed network use FP16, except in the layers that decode boxes."""
+def _allow_fp16(network: Any, config: Any, kept_fp32: set[str]) -> None:
+    """Let a weakly typed network use FP16, except in the layers that make the tensors in `kept_fp32`."""
     config.set_flag(trt.BuilderFlag.FP16)  # TensorRT 10 only
     config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)  # TensorRT 10 only
     for index in range(network.num_layers):
         layer = network.get_layer(index)
         output = layer.get_output(0)
-        if output.name in decoding and output.dtype == trt.float32:
+        if output.name in kept_fp32 and output.dtype == trt.float32:
             layer.precision = trt.float32  # TensorRT 10 only
             layer.set_output_type(0, trt.float32)  # TensorRT 10 only
 
