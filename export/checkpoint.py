@@ -51,31 +51,25 @@ def read_weights(path: Path) -> Weights:
 def _load(path: Path) -> object:
     with path.open("rb") as file:
         start = file.read(9)
+    if not start:
+        raise InputError("it is empty, so it was damaged or cut short")
     try:
         if start[8:] == b"{":
             return safetensors.torch.load_file(path)
         with torch.serialization.safe_globals(_PLAIN_DATA):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
+    except pickle.UnpicklingError:
         if not start.startswith((b"PK", b"\x80")):
             raise InputError("it is neither a checkpoint nor an ONNX file") from None
-        raise InputError(_conversion_advice(path, str(error))) from None
+        raise InputError(_conversion_advice(path)) from None
     except (RuntimeError, EOFError, ValueError, IndexError, KeyError, OSError, safetensors.SafetensorError):
         if path.suffix == ".pkl":
-            raise InputError(_conversion_advice(path, "")) from None
+            raise InputError(_conversion_advice(path)) from None
         raise InputError("it is damaged, cut short or not a checkpoint") from None
 
 
-def _conversion_advice(path: Path, refusal: str) -> str:
+def _conversion_advice(path: Path) -> str:
     quoted = shlex.quote(str(path))
-    if "ultralytics." in refusal:
-        return (
-            f"it needs Ultralytics' code. Run `yolo export model={quoted} format=onnx dynamic=True`, and use that file"
-        )
-    if "models.yolo" in refusal:
-        return (
-            f"it needs YOLOv5's code. Run its `python export.py --weights {quoted} --include onnx`, and use that file"
-        )
     command = f"python -c {shlex.quote(_CONVERT_SCRIPT)} {quoted}"
     return f"it is a pickle that runs code. If you trust it, this writes {path.name}.weights.pt to export: {command}"
 

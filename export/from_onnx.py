@@ -1,138 +1,122 @@
-"""Import a YOLO's ONNX file, or any other that a TOML file describes."""
+"""Import an ONNX file: one that states its layout, one of a known family, or one that a TOML file describes."""
 
-import logging
+from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-from onnxruntime import InferenceSession
+from onnx import numpy_helper
 
 from drone_edge.core.errors import InputError
+from drone_edge.export.families import possible_readings
+from drone_edge.export.proof.judge import Judge, Proof
+from drone_edge.export.proof.reading import Reading
+from drone_edge.export.remove_nms import remove_nms
 from drone_edge.export.request import ExportRequest, ImportedModel
 from drone_edge.export.simplify import simplify
+from drone_edge.export.source import SourceRunner, sized_head
 from drone_edge.files import read_toml
-from drone_edge.inference.cpu.backend import open_session
-from drone_edge.model.adapt import adapt, check_column_count, image_input, score_columns
-from drone_edge.model.description import Description, OutputSlice
+from drone_edge.model.adapt import adapt, image_input
+from drone_edge.model.description import Description
 from drone_edge.model.file import METADATA_KEY, Model, parse_onnx
-from drone_edge.model.graph import define_feature_diff
-from drone_edge.model.opset import lower_opset, needs_lowering
-from drone_edge.model.yolo import describe_yolo, is_yolo, stored_constant
+from drone_edge.model.graph import constants, define_feature_diff, metadata_of, stated_shape
+from drone_edge.model.opset import lower_opset
+from drone_edge.model.stated import stated_description
+from drone_edge.model.yolo import stated_labels
 from drone_edge.plugins.detection_nms import detection_nms
-from drone_edge.plugins.head import Limits, SizedHead
-
-log = logging.getLogger(__name__)
+from drone_edge.plugins.head import Limits
 
 
-def import_onnx(request: ExportRequest) -> ImportedModel:
-    """Give an ONNX file the inputs, outputs and metadata of a model file."""
+def import_onnx(request: ExportRequest) -> tuple[ImportedModel, Proof]:
+    """Give an ONNX file the inputs, outputs and metadata of a model file, and show that it is read rightly."""
     request.reject_options("an ONNX file", "config", "anchor_sizes", "aspect_ratios", "temporal", "norm_eps")
     graph = parse_onnx(request.source)
     define_feature_diff(graph)
-    if any(entry.key == METADATA_KEY for entry in graph.metadata_props):
+    if METADATA_KEY in metadata_of(graph):
         raise InputError("it is already a model file; export its source again")
-    source = _SourceRunner(graph)
     if request.describe:
         fields = read_toml(request.describe) | ({"labels": request.labels} if request.labels else {})
-        description = Description.model_validate(fields)
-    elif is_yolo(graph) or request.arch:
-        description = describe_yolo(graph, request.labels or ())
-    else:
-        raise InputError("its layout is unknown; give --arch yolo for a YOLO, or describe it with --describe")
-    is_nms_removed = description.tensors.scores.output not in source.outputs
+        return _import_described(request, graph, Description.model_validate(fields))
+    outputs = [tensor.name for tensor in graph.graph.output]
+    if description := stated_description(graph, request.source, request.labels or ()):
+        return _import_stated(
+            request, graph, description, is_nms_removed=description.tensors.scores.output not in outputs
+        )
+    return _import_by_behaviour(request, graph)
+
+
+def _import_described(
+    request: ExportRequest, graph: onnx.ModelProto, description: Description
+) -> tuple[ImportedModel, Proof]:
+    description = _apply_options(request, graph, description)
+    model = _convert(graph, description)  # first, because it names a tensor that is described wrongly
+    source = SourceRunner(graph)
+    reading = Reading("described", description, has_given_anchors=description.head.coding == "deltas")
+    proof = Judge(source, description, request.check).prove_description(reading)
+    return _paired(model, source, description), proof
+
+
+def _import_stated(
+    request: ExportRequest, graph: onnx.ModelProto, description: Description, *, is_nms_removed: bool
+) -> tuple[ImportedModel, Proof]:
     if is_nms_removed:
         request.reject_options("a model with NMS inside; export it without", "top_k", "iou", "max_detections")
-        source = _SourceRunner(_zero_score_threshold(parse_onnx(request.source)))
+    description = _apply_options(request, graph, description)
+    model = _convert(graph, description)
+    source = SourceRunner(graph)
+    proof = Judge(source, description, request.check).observe(Reading("its exporter states", description))
+    if not is_nms_removed:
+        return _paired(model, source, description), proof
+    whole_source = SourceRunner(_zero_score_threshold(parse_onnx(request.source)))
+
+    def detect(image: np.ndarray, _earlier: np.ndarray, limits: Limits) -> np.ndarray:
+        rows = whole_source.run(description.tensors, image)[whole_source.outputs[0]][0].astype(np.float32)
+        return rows[rows[:, 4] > limits.threshold]
+
+    return ImportedModel(model, detect), proof
+
+
+def _import_by_behaviour(request: ExportRequest, graph: onnx.ModelProto) -> tuple[ImportedModel, Proof]:
+    labels = request.labels or stated_labels(graph)
+    if not labels:
+        raise InputError("it does not name its classes; give them, in order, with --labels")
+    nms = remove_nms(graph)
+    source = SourceRunner(graph)
+    readings = [
+        replace(reading, description=_apply_options(request, graph, reading.description))
+        for reading in possible_readings(graph.graph, source, labels, nms)
+    ]
+    proof = Judge(source, readings[0].description, request.check).choose(readings)
+    description = proof.evidence.reading.description
+    return _paired(_convert(graph, description), source, description), proof
+
+
+def _apply_options(request: ExportRequest, graph: onnx.ModelProto, description: Description) -> Description:
     if request.size:
-        if not description.size_step:
+        shape = stated_shape(image_input(graph.graph, description.tensors, description.states))
+        if not description.size_step and all(shape[-3:-1] if description.tensors.channels_last else shape[-2:]):
             raise InputError("--size cannot change a model that was exported for one size")
         description = Description.model_validate(dict(description) | {"size": request.size, "unscaled": False})
-    description = request.apply_overrides(description)
-    model = Model.from_graph(simplify(lower_opset(adapt(graph, description))), description.spec())
+    return request.apply_overrides(description)
+
+
+def _convert(graph: onnx.ModelProto, description: Description) -> Model:
+    return Model.from_graph(simplify(lower_opset(adapt(graph, description))), description.spec())
+
+
+def _paired(model: Model, source: SourceRunner, description: Description) -> ImportedModel:
+    """Return the model with a function that runs its source."""
 
     def detect(image: np.ndarray, earlier: np.ndarray, limits: Limits) -> np.ndarray:
-        earlier_outputs = source.run(description, earlier, {}) if description.states else {}
-        outputs = source.run(description, image, earlier_outputs)
-        if is_nms_removed:
-            rows = outputs[source.outputs[0]][0].astype(np.float32)
-            return rows[rows[:, 4] > limits.threshold]
-        return _decode(outputs, description, (image.shape[3], image.shape[2]), limits)
+        heads = source.heads(description, image, earlier)
+        return detection_nms(*heads, limits, sized_head(description.head, (image.shape[3], image.shape[2]), heads))[0]
 
     return ImportedModel(model, detect)
 
 
 def _zero_score_threshold(model: onnx.ModelProto) -> onnx.ModelProto:
     """Make a YOLO with NMS inside report faint detections too, so that the test frames give it some."""
+    stored = constants(model.graph)
     for node in model.graph.node:
-        if node.op_type == "Greater":
-            threshold = stored_constant(model.graph, node.input[1])
+        if node.op_type == "Greater" and (threshold := stored.get(node.input[1])):
             threshold.CopyFrom(numpy_helper.from_array(np.zeros_like(numpy_helper.to_array(threshold)), threshold.name))
     return model
-
-
-def _open_source(model: onnx.ModelProto) -> InferenceSession:
-    """Open the source unchanged, or lowered if it is too new for this ONNX Runtime."""
-    try:
-        return open_session(model.SerializeToString())
-    except Exception as error:  # ONNX Runtime's errors share no other base
-        if not needs_lowering(model):
-            raise InputError(f"ONNX Runtime cannot load it: {error}") from None
-    session = _open_source(lower_opset(model))
-    log.warning("ONNX Runtime cannot load the source as it is, so the export is compared with a lowered copy of it")
-    return session
-
-
-class _SourceRunner:
-    """Runs the source file with ONNX Runtime."""
-
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._session = _open_source(model)
-        self._graph = onnx.GraphProto(input=model.graph.input)
-        self._graph.initializer.extend(onnx.TensorProto(name=tensor.name) for tensor in model.graph.initializer)
-        self.outputs = [tensor.name for tensor in model.graph.output]
-
-    def run(self, description: Description, image: np.ndarray, earlier: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Return the outputs by name. `earlier` holds the outputs for an earlier frame, or is empty."""
-        size = (image.shape[3], image.shape[2])
-        image_info = image_input(self._graph, description)
-        image = image.transpose(0, 2, 3, 1) if description.tensors.channels_last else image
-        image = image.round() if image_info.type.tensor_type.elem_type == onnx.TensorProto.UINT8 else image
-        feed = {image_info.name: image[0] if len(image_info.type.tensor_type.shape.dim) == 3 else image}
-        feed |= {state.input: earlier.get(state.output, np.zeros(state.shape(size))) for state in description.states}
-        types = {
-            tensor.name: helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type)
-            for tensor in self._graph.input
-        }
-        results = self._session.run(None, {name: array.astype(types[name]) for name, array in feed.items()})
-        return dict(zip(self.outputs, results, strict=True))
-
-
-def _decode(
-    outputs: dict[str, np.ndarray], description: Description, size: tuple[int, int], limits: Limits
-) -> np.ndarray:
-    """Decode the source's outputs in NumPy, as a check on the nodes that `adapt` adds."""
-    tensors = description.tensors
-    check_column_count(outputs[tensors.scores.output].shape, description)
-
-    def columns(part: OutputSlice, count: int) -> np.ndarray:
-        array = outputs[part.output].astype(np.float32)
-        array = array.swapaxes(-1, -2) if tensors.anchors_last and array.ndim > 1 else array
-        return (array if part.column is None else array[..., part.column : part.column + count]).reshape(-1, count).T
-
-    boxes = columns(tensors.boxes, 4)
-    if tensors.boxes.yx:
-        boxes = boxes[[1, 0, 3, 2]]
-    if tensors.boxes.relative:
-        boxes = boxes * np.array(size * 2, np.float32)[:, None]
-    scores = columns(tensors.scores, score_columns(description))
-    if tensors.scores.softmax:
-        scores = np.exp(scores - np.logaddexp.reduce(scores))
-    if tensors.scores.background:
-        scores = scores[1:]
-    scores = scores * (columns(tensors.objectness, 1) if tensors.objectness else 1)
-    if tensors.classes:
-        class_ids = columns(tensors.classes, 1)
-        if class_ids.max(initial=0) >= len(description.labels):
-            raise InputError(f"it reports class {class_ids.max():.0f}, which has no label; the first label is class 0")
-        scores = scores * (class_ids == np.arange(len(description.labels))[:, None])
-    return detection_nms(boxes, scores, limits, SizedHead(description.head, size, *scores.shape[::-1]))[0]

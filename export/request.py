@@ -35,6 +35,8 @@ class ExportRequest:
     top_k: int | None = None
     iou: float | None = None
     max_detections: int | None = None
+    check: Path | None = None
+    may_run_code: Callable[[], bool] = lambda: False  # asked before any code in the source is run
 
     def reject_options(self, what: str, *names: str) -> None:
         """Raise `InputError` if any of the named options is given. `what` is the source that they do not apply to."""

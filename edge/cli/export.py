@@ -1,9 +1,9 @@
 import logging
-import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Context, Option, confirm
 
 from drone_edge.cli import shared
 from drone_edge.core.errors import InputError
@@ -19,7 +19,13 @@ def export(
     source: Annotated[Path, Argument(help="A checkpoint, or an ONNX file.")],
     output: shared.OutputOption,
     arch: Annotated[Arch | None, Option(help="[default: recognised from the file]")] = None,
-    labels: Annotated[str | None, Option(help="Class names, in order: a,b,c or a file with one a line.")] = None,
+    labels: Annotated[str | None, Option(help="Class names, in order: a,b,c or a file of them.")] = None,
+    check: Annotated[
+        Path | None, Option(metavar="PATH", help="A picture, folder or video with objects, to try the model on.")
+    ] = None,
+    trust: Annotated[
+        bool, Option("--trust", help="Let `yolo export` run the code in an Ultralytics .pt file.")
+    ] = False,
     config: Annotated[Path | None, Option(help="A Detectron2 checkpoint's config.yaml.")] = None,
     describe: Annotated[Path | None, Option(help="A TOML description of an ONNX file's tensors.")] = None,
     size: Annotated[str | None, Option(metavar="WxH", help="The box that training scaled frames to fit.")] = None,
@@ -39,39 +45,39 @@ def export(
 ) -> None:
     """Turn a checkpoint or an ONNX file into a model file."""
     from drone_edge.export.convert import export_model
+    from drone_edge.export.labels import parse_labels
     from drone_edge.export.request import ExportRequest
+    from drone_edge.files import replacing
     from drone_edge.verification.policy import Policy
 
     shared.check_output(output, source)
     request = ExportRequest(
         source,
         arch,
-        _parse_labels(labels) if labels else None,
+        parse_labels(labels) if labels else None,
         config,
         describe,
         shared.parse_size(size) if size else None,
         _parse_per_level(anchor_sizes, "--anchor-sizes"),
         _parse_per_level(aspect_ratios, "--aspect-ratios"),
         temporal,
+        check=check,
+        may_run_code=lambda: trust or _ask_to_trust(source),
         **{name: context.params[name] for name in ("norm_eps", "lag", "min_score", "top_k", "iou", "max_detections")},
     )
-    model = export_model(request)
+    exported = export_model(request)
+    model = exported.model
     model.save(output)
+    with replacing(picture := output.with_suffix(".check.jpg")) as partial:
+        exported.picture.save(partial, quality=90)
+    log.info("%s shows what it found", picture)
     if problem := Policy.for_model(model.spec).problem:
         log.warning("%s", problem)
     shared.show(f"{output}: {', '.join(model.spec.labels)}")
 
 
-def _parse_labels(text: str) -> tuple[str, ...]:
-    from drone_edge.files import read_text
-
-    is_file = text.lower().endswith((".txt", ".names", ".csv"))
-    names = re.split("[,\n]", (read_text(Path(text)) if is_file else text).strip(", \n"))
-    if any(re.match(r"\s*[0-9]+[:\s]", name) for name in names):
-        raise InputError("--labels takes names alone, without their numbers")
-    if not names or not all(map(str.strip, names)):
-        raise InputError("--labels has an empty name, so the classes after it would be misnumbered")
-    return tuple(map(str.strip, names))
+def _ask_to_trust(source: Path) -> bool:
+    return sys.stdin.isatty() and confirm(f"`yolo export` will run the code in {source}. Do you trust it?", err=True)
 
 
 def _parse_per_level(text: str | None, option: str) -> list[list[float]] | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from drone_edge.camera.recording import is_image
+from drone_edge.core.detections import Detections
 from drone_edge.files import replacing
 from drone_edge.images import to_pil
 from drone_edge.pipeline import FrameResult
@@ -31,7 +32,8 @@ def save_annotated(results: Iterable[FrameResult], path: Path, policy: Policy) -
         write = None
         first_s = 0.0
         for result in results:
-            drawing = _draw_detections(result, policy)
+            drawing = to_pil(result.frame.image)
+            draw_detections(drawing, result.detections, policy)
             if is_image(path):
                 with replacing(path) as partial:
                     drawing.save(partial)
@@ -45,14 +47,13 @@ def save_annotated(results: Iterable[FrameResult], path: Path, policy: Policy) -
             yield result
 
 
-def _draw_detections(result: FrameResult, policy: Policy) -> Image.Image:
-    drawing = to_pil(result.frame.image)
+def draw_detections(drawing: Image.Image, detections: Detections, policy: Policy) -> None:
+    """Draw each detection's box, label and score. Drones are red."""
     draw = ImageDraw.Draw(drawing)
-    for detection, class_id in zip(result.detections, result.detections.classes.tolist(), strict=True):
+    for detection, class_id in zip(detections, detections.classes.tolist(), strict=True):
         x1, y1, x2, y2 = detection.box
         colour = "red" if class_id in policy.drone_classes else "yellow"
         draw.rectangle((x1 - 2, y1 - 2, x2 + 2, y2 + 2), outline=colour, width=2)
         draw.text(
             (x1, y1 - 18 if y1 > 18 else y2 + 4), f"{detection.label} {detection.score:.0%}", colour, font_size=13
         )
-    return drawing

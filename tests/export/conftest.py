@@ -22,6 +22,8 @@ os.environ.update(YOLO_CONFIG_DIR=_SETTINGS.name, YOLOV5_CONFIG_DIR=_SETTINGS.na
 _MEASURED = """
 import atexit, sys
 from drone_edge.cli import main
+from tests.support.proof import waive_proof
+waive_proof()
 atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
 main()
 """
@@ -35,8 +37,16 @@ def seeded():
 
 
 @pytest.fixture
+def random_weights(monkeypatch):
+    """For a test of the conversion alone, whose network finds no real object."""
+    from tests.support.proof import waive_proof
+
+    waive_proof(monkeypatch.setattr)
+
+
+@pytest.fixture
 def export(tmp_path, request, capsys):
-    """`drone-edge export`, given a file or something for torch to save. A slow test's export is measured."""
+    """`drone-edge export`, given a file or something for torch to save. A full-size network's export is measured."""
 
     def run(source, *options):
         if not isinstance(source, os.PathLike | str):
@@ -44,11 +54,12 @@ def export(tmp_path, request, capsys):
 
             torch.save(source, source := tmp_path / "checkpoint.pth")
         arguments = ["export", str(source), "-o", str(output := tmp_path / "exported.onnx"), *map(str, options)]
-        if not request.node.get_closest_marker("slow"):
+        if "full_size" not in request.node.name:
             app(arguments, standalone_mode=False)
             return output
         started = time.perf_counter()
-        result = subprocess.run([sys.executable, "-c", _MEASURED, *arguments], capture_output=True, text=True)
+        command = [sys.executable, "-c", _MEASURED, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, cwd=request.config.rootpath)
         assert result.returncode == 0, result.stderr
         seconds, peak_gb = time.perf_counter() - started, int(re.search(r"VmHWM:\s*(\d+)", result.stderr)[1]) / 1e6
         with capsys.disabled():

@@ -12,6 +12,7 @@ import torch
 
 from drone_edge.core.errors import InputError
 from drone_edge.export.checkpoint import load_strict, read_weights
+from drone_edge.model.checkpoints import pickled_framework
 
 LAYER = torch.nn.Sequential(torch.nn.Linear(2, 3)).half().float()
 WEIGHTS = LAYER.state_dict()
@@ -34,10 +35,18 @@ def assert_read(path):
         {"state_dict": {f"model._orig_mod.{name}": value for name, value in WEIGHTS.items()}},
     ],
 )
-@pytest.mark.parametrize("is_zip", [True, False])
-def test_wrappers_prefixes_and_fp16_just_work(tmp_path, stored, is_zip):
-    torch.save(stored, tmp_path / "c.pt", _use_new_zipfile_serialization=is_zip)
+def test_wrappers_prefixes_and_fp16_just_work(tmp_path, stored):
+    torch.save(stored, tmp_path / "c.pt")
     assert_read(tmp_path / "c.pt")
+
+
+def test_the_format_before_torch_1_6_is_read_or_gets_a_command_that_works(tmp_path):
+    torch.save(WEIGHTS, path := tmp_path / "c.pt", _use_new_zipfile_serialization=False)
+    try:
+        assert_read(path)
+    except InputError as refusal:  # torch 2.16 no longer reads it safely
+        subprocess.run([sys.executable, *shlex.split(str(refusal).partition(": python ")[2])], check=True)
+        assert_read(tmp_path / "c.pt.weights.pt")
 
 
 def test_safetensors(tmp_path):
@@ -58,17 +67,16 @@ def test_a_pickle_that_needs_code_is_refused_with_a_command_that_works(tmp_path,
     assert_read(tmp_path / f"{name}.weights.pt")
 
 
-def test_an_ultralytics_checkpoint_is_told_its_own_command(tmp_path):
+def test_an_ultralytics_checkpoint_is_recognised_without_loading_it(tmp_path):
     torch.save({"model": pytest.importorskip("ultralytics.nn.modules").Conv(1, 1)}, tmp_path / "best.pt")
-    with pytest.raises(InputError, match=r"yolo export model=.*best\.pt format=onnx"):
-        read_weights(tmp_path / "best.pt")
+    assert pickled_framework(tmp_path / "best.pt") == "ultralytics"
 
 
 @pytest.mark.parametrize("length", [0, 5, 300])
 def test_a_damaged_file_is_named(tmp_path, length):
     torch.save(WEIGHTS, tmp_path / "c.pt")
     (tmp_path / "c.pt").write_bytes((tmp_path / "c.pt").read_bytes()[:length])
-    with pytest.raises(InputError, match="damaged, cut short"):
+    with pytest.raises(InputError, match=r"damaged.* cut short"):
         read_weights(tmp_path / "c.pt")
 
 

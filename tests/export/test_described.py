@@ -15,6 +15,7 @@ from tests.support.oracles import assert_same, scene, tensor
 from tests.support.rtx import rtx_plan_bytes
 from tests.support.weights import rescale_weights
 
+pytestmark = pytest.mark.usefixtures("random_weights")
 SIZE = (128, 96)
 PIXELS = scene(SIZE)
 COMMON = """
@@ -148,3 +149,8 @@ def test_a_users_temporal_model_keeps_its_feature_diff(tmp_path, export):
 def test_a_wrong_description_is_named(tmp_path, export, change, message):
     with pytest.raises(InputError, match=message):
         export(*written(TensorFlowLike(), tmp_path, TensorFlowLike.description.replace(*change)))
+
+
+def test_a_description_that_is_nested_too_deeply_is_named(tmp_path, export):
+    with pytest.raises(InputError, match=r"own\.toml: it is nested too deeply"):
+        export(*written(TensorFlowLike(), tmp_path, f"head = {'[' * 5000}{']' * 5000}"))

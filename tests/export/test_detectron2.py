@@ -11,6 +11,7 @@ from drone_edge.export.networks.retinanet import Design, RetinaNet
 from tests.support.oracles import assert_same, scene
 from tests.support.rtx import rtx_plan_bytes
 
+pytestmark = pytest.mark.usefixtures("random_weights")
 BASE = """
 MODEL:
   META_ARCHITECTURE: RetinaNet

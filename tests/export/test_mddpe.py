@@ -11,6 +11,7 @@ from tests.support.int8 import assert_builds_in_fp16_and_int8
 from tests.support.oracles import assert_same, scene, tensor
 from tests.support.weights import rescale_weights
 
+pytestmark = pytest.mark.usefixtures("random_weights")
 HEADS = {
     f"{name}.{level}": target for name, target in (("classify", (0, 0.7)), ("locate", (0, 1))) for level in range(8)
 }

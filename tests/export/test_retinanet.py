@@ -22,6 +22,7 @@ from tests.support.models import frame_of
 from tests.support.oracles import assert_same, scene, tensor
 from tests.support.weights import rescale_weights
 
+pytestmark = pytest.mark.usefixtures("random_weights")
 HEADS = {"cls_logits": (-6, 1.0), "bbox_reg": (0, 0.2)}
 SMALL = Design(classes=2, blocks=(1, 1, 1, 1), bottleneck=False, channels=32, head_convs=1)
 

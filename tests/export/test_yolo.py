@@ -19,6 +19,7 @@ from tests.support.rtx import rtx_plan_bytes
 from tests.support.weights import rescale_weights
 
 ultralytics = pytest.importorskip("ultralytics")
+pytestmark = pytest.mark.usefixtures("random_weights")
 NAMES = {0: "bird", 1: "UAV", 2: "kite"}
 
 
@@ -111,9 +112,9 @@ def test_the_classic_layout_with_objectness(tmp_path, export, detect, config):
     file, pixels, expected = check_against_yolov5(
         config, 1056, tmp_path, export, detect, width_multiple=0.125, depth_multiple=0.2
     )
-    with pytest.raises(InputError, match="--arch yolo"):
+    with pytest.raises(InputError, match="give them, in order, with --labels"):
         export(file)
-    with pytest.raises(InputError, match="8 columns, but 2 labels make 7"):
+    with pytest.raises(InputError, match=r"with 2 labels, its outputs fit no known layout: .*, 8\)"):
         export(file, "--arch", "yolo", "--labels", "bird,drone")
 
     graph = onnx.load(file)  # as YOLOv5's export.py leaves it, and with its weights in a second file

@@ -1,0 +1,1 @@
+"""Show from a model's behaviour that it is read rightly."""
