@@ -52,12 +52,14 @@ def test_frames_that_nobody_takes_are_neither_converted_nor_copied(stack, monkey
     conversions, convert = [], Converter.convert
     monkeypatch.setattr(Converter, "convert", lambda *arguments: conversions.append(1) or convert(*arguments))
     camera, copies = start_camera(stack, "gst:videotestsrc is-live=true ! video/x-raw,format=BGRx,framerate=100/1"), []
-    camera.take(20)
+    taken = camera.take(20)
+    dropped = camera.dropped
+    conversions.clear()
     camera.importer.upload = lambda image: copies.append(1) or image
-    wait_until(lambda: camera.dropped >= 30)
-    assert (len(conversions), len(copies)) == (1, 0)
-    assert camera.take(20).number >= 31
-    assert (len(conversions), len(copies)) == (2, 1)
+    wait_until(lambda: camera.dropped >= dropped + 30)
+    assert (len(conversions), len(copies)) == (0, 0)
+    assert camera.take(20).number >= taken.number + 31
+    assert (len(conversions), len(copies)) == (1, 1)
 
 
 def test_the_frame_that_the_reader_is_due_to_take_is_copied_while_it_is_busy(stack, monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from drone_edge import Pipeline
 from drone_edge.core.detections import centres
-from drone_edge.inference.focus.budget import DOUBTFUL_PER_MEGAPIXEL, choose_tracks
+from drone_edge.inference.focus.budget import choose_tracks
 from drone_edge.model.file import Model
 from drone_edge.tracking.kalman import KalmanFilter
 from drone_edge.tracking.track import Track
@@ -33,7 +33,8 @@ def test_only_doubtful_tracks_are_ever_left_out(kinds):
     doubtful = {each for each in tracks if each.priority < 0.5 and each.latest_score < 0.5}
     chosen = choose_tracks(tracks, 0, megapixels=2)
     assert set(tracks) - set(chosen) <= doubtful
-    assert len(doubtful.intersection(chosen)) == min(len(doubtful), 2 * DOUBTFUL_PER_MEGAPIXEL)
+    assert min(len(tracks), 16) <= len(chosen) <= max(16, len(tracks) - len(doubtful) + 6)
+    assert len(doubtful.intersection(chosen)) >= min(len(doubtful), 6)
 
 
 def test_a_possible_drone_goes_before_birds_and_lost_or_faint_tracks():
@@ -70,5 +71,5 @@ def test_every_drone_of_a_faint_swarm_alerts_in_turn():
 
 
 def test_a_faint_flock_costs_little_and_a_clear_one_is_followed_whole():
-    assert watch(("bird",), contrast=100, frames=20)[1] < 1.5
+    assert watch(("bird",), contrast=100, frames=20)[1] < 2
     assert watch(("bird",), contrast=200, frames=20)[1] > 2.5

@@ -32,7 +32,8 @@ def test_workers_give_what_one_detector_would_up_to_a_fault(monkeypatch, model, 
             results.append(result)
     assert [call.kwargs["threads"] for call in copies.call_args_list] == [1] * workers
     assert [result.frame for result in results] == FRAMES
-    alone = Detector(model(), scan=scan, device="cpu")
+    alone = pipeline_module.Pipeline(model(), scan=scan, device="cpu")
     for result in results:
         assert len(result.raw_detections)
-        np.testing.assert_allclose(result.raw_detections.rows, alone.detect(result.frame).rows, atol=1e-3)
+        expected = alone.process_frame(result.frame).raw_detections
+        np.testing.assert_allclose(result.raw_detections.rows, expected.rows, atol=1e-3)

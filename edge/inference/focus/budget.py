@@ -9,7 +9,9 @@ from drone_edge.tracking.track import Track
 # A track that reaches either of these gets its crop however busy the scene is.
 LIKELY_PRIORITY = 0.5
 CLEAR_SCORE = 0.65
-DOUBTFUL_PER_MEGAPIXEL = 5  # raising it follows more far birds, cars and snowflakes, on more canvases
+# Doubtful tracks get the crops that those leave. Raising either follows more far birds, cars and snowflakes.
+TRACKS_PER_MEGAPIXEL = 8  # about what fits on a canvas beside the sweep
+MIN_DOUBTFUL_PER_MEGAPIXEL = 3
 
 # The longer a track has been missed, the more seldom it is due a crop.
 LOST_AFTER_MISSES = 6
@@ -29,7 +31,8 @@ def choose_tracks(tracks: Sequence[Track], time_s: float, megapixels: float) -> 
     for track in tracks:
         if _is_due(track, time_s):
             (certain if _always_gets_crop(track) else doubtful).append(track)
-    return certain + heapq.nlargest(math.ceil(DOUBTFUL_PER_MEGAPIXEL * megapixels), doubtful, key=_worth)
+    budget = max(TRACKS_PER_MEGAPIXEL * megapixels - len(certain), MIN_DOUBTFUL_PER_MEGAPIXEL * megapixels)
+    return certain + heapq.nlargest(math.ceil(budget), doubtful, key=_worth)
 
 
 def _is_due(track: Track, time_s: float) -> bool:
