@@ -43,7 +43,8 @@ class MqttSession:
         # One id for the run, so that a new connection ends the old one, whose will then comes before `online`.
         self.run_id = uuid.uuid4().hex[:12]
         self._on_event = on_event
-        self._will = (f"{topic}/tracks", "") if is_probe else (f"{topic}/availability", "offline")
+        # A probe's will goes out if it exits before its DISCONNECT is sent, so it must mean nothing to any reader.
+        self._will = (f"{topic}/requests", "") if is_probe else (f"{topic}/availability", "offline")
         self._retained = {} if is_probe else {"availability": "online"}
         self._unpublished: dict[str, None] = {}  # of the retained messages
         self._connection: Connection | None = None
