@@ -36,6 +36,14 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(params=["converts", pytest.param("builds", marks=pytest.mark.slow)])
+def assert_builds(request):
+    """Runs a test twice. Only the slow run builds engines, which takes most of its time."""
+    from tests.support.int8 import assert_builds_in_fp16_and_int8
+
+    return assert_builds_in_fp16_and_int8 if request.param == "builds" else lambda *_: None
+
+
 @pytest.fixture
 def random_weights(monkeypatch):
     """For a test of the conversion alone, whose network finds no real object."""

@@ -24,7 +24,7 @@ def ssd_anchors(image):
     return generator(ImageList(image, [(512, 512)]), [torch.empty(1, 1, 128 >> n, 128 >> n) for n in range(8)])[0]
 
 
-def check_against_ssd(network, export, detect):
+def check_against_ssd(network, export, detect, assert_builds=assert_builds_in_fp16_and_int8):
     pixels = scene((512, 512))
     image = tensor(pixels, IMAGENET.mean, IMAGENET.std)
     rescale_weights(network, lambda: network(image), HEADS)
@@ -37,7 +37,7 @@ def check_against_ssd(network, export, detect):
     rows = rows[batched_nms(rows[:, :4], rows[:, 4], classes, 0.45)].clamp(0, 512)
     model = export(network.state_dict(), "--labels", "drone,bird", "--min-score", least)
     assert_same(detect(model, pixels), rows)
-    assert_builds_in_fp16_and_int8(model, pixels)
+    assert_builds(model, pixels)
 
 
 def test_anchors_are_those_of_table_1():
@@ -45,8 +45,8 @@ def test_anchors_are_those_of_table_1():
     assert (counts, sum(counts)) == ([65536, 24576, 6144, 1536, 384, 96, 16, 4], 98292)
 
 
-def test_export_equals_ssd_decoding(export, detect):
-    check_against_ssd(MDDPE(2, width=8, blocks=(1, 2, 1)), export, detect)
+def test_export_equals_ssd_decoding(export, detect, assert_builds):
+    check_against_ssd(MDDPE(2, width=8, blocks=(1, 2, 1)), export, detect, assert_builds)
 
 
 def test_every_weight_trains():

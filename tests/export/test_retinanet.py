@@ -39,7 +39,7 @@ def torchvision_retinanet(block, blocks, layers, top, sizes=None, ratios=None, n
     return detection.RetinaNet(backbone, 3, anchor_generator=anchors, head=head, **options)
 
 
-def check_against_torchvision(network, size, export, detect, *options):
+def check_against_torchvision(network, size, export, detect, *options, assert_builds=assert_builds_in_fp16_and_int8):
     pixels = scene(size)
     rescale_weights(network, lambda: network(tensor(pixels)), HEADS)
     with torch.no_grad():
@@ -48,7 +48,7 @@ def check_against_torchvision(network, size, export, detect, *options):
     assert_same(
         detect(model, pixels, "--scan", "whole"), torch.column_stack([found[k] for k in ("boxes", "scores", "labels")])
     )
-    assert_builds_in_fp16_and_int8(model, pixels)
+    assert_builds(model, pixels)
 
 
 def test_standard_form_scaled_as_torchvision_scales(export, detect):
@@ -58,7 +58,7 @@ def test_standard_form_scaled_as_torchvision_scales(export, detect):
     check_against_torchvision(network, (480, 270), export, detect, "--size", "333x200")
 
 
-def test_v2_form_with_its_own_nms_settings(export, detect):
+def test_v2_form_with_its_own_nms_settings(export, detect, assert_builds):
     settings = {
         "min_size": 190,
         "score_thresh": 0.02,
@@ -69,20 +69,19 @@ def test_v2_form_with_its_own_nms_settings(export, detect):
     top, norm = LastLevelP6P7(512, 256), partial(torch.nn.GroupNorm, 32)
     network = torchvision_retinanet(BasicBlock, [1] * 4, [2, 3, 4], top, norm=norm, **settings)
     options = "--min-score", 0.02, "--top-k", 30, "--iou", 0.3, "--max-detections", 50
-    check_against_torchvision(network, (300, 190), export, detect, *options)
+    check_against_torchvision(network, (300, 190), export, detect, *options, assert_builds=assert_builds)
 
 
 @pytest.mark.parametrize("is_pruned", [False, True])
-def test_p2_added_with_small_anchors(export, detect, is_pruned):
+def test_p2_added_with_small_anchors(export, detect, assert_builds, is_pruned):
     top, levels = (NoExtraLevels(), 4) if is_pruned else (LastLevelP6P7(256, 256), 6)
     sizes, ratios = ((6, 11, 20),) * levels, ((0.4, 0.8),) * levels
     network = torchvision_retinanet(BasicBlock, [1] * 4, [1, 2, 3, 4], top, sizes, ratios, min_size=130)
-    check_against_torchvision(
-        network, (200, 130), export, detect, "--anchor-sizes", "6,11,20", "--aspect-ratios", "0.4, 0.8"
-    )
+    options = "--anchor-sizes", "6,11,20", "--aspect-ratios", "0.4, 0.8"
+    check_against_torchvision(network, (200, 130), export, detect, *options, assert_builds=assert_builds)
 
 
-def check_streaming(design, lag, export):
+def check_streaming(design, lag, export, assert_builds=assert_builds_in_fp16_and_int8):
     temporal = design.temporal
     frames = [scene((256, 160), 5 + number / 10) for number in range(7)]
     images = [tensor(frame, IMAGENET.mean, IMAGENET.std) for frame in frames]
@@ -101,14 +100,15 @@ def check_streaming(design, lag, export):
         expected = two_frame(images[number].numpy(), images[max(number - lag, 0)].numpy(), limits)
         assert_same(detector.detect(frame_of(frame, number)).rows, expected, at_least=3)
     assert not np.array_equal(expected, two_frame(images[-1].numpy(), images[-1].numpy(), limits))
-    assert_builds_in_fp16_and_int8(path, frames[0])
+    assert_builds(path, frames[0])
 
 
 @pytest.mark.parametrize(
     ("temporal", "lag"), [("pyramid", 4), ("mean-res3", 1), ("concat-res3", 4), ("concat-res4", 1)]
 )
-def test_streaming_equals_the_two_frame_network(export, temporal, lag):
-    check_streaming(replace(SMALL, temporal=temporal, p2=lag == 1, p6_from=None if lag == 1 else "p5"), lag, export)
+def test_streaming_equals_the_two_frame_network(export, assert_builds, temporal, lag):
+    design = replace(SMALL, temporal=temporal, p2=lag == 1, p6_from=None if lag == 1 else "p5")
+    check_streaming(design, lag, export, assert_builds)
 
 
 @pytest.mark.slow

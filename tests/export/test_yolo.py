@@ -54,7 +54,7 @@ def predicted(file, pixels, **options):
     ],
     ids=str,
 )
-def test_ultralytics_files_work_directly_and_exported(tmp_path, export, detect, name, options):
+def test_ultralytics_files_work_directly_and_exported(tmp_path, export, detect, assert_builds, name, options):
     pixels = scene((320, 233))
     file = ultralytics_file(name, tmp_path, np.pad(pixels, ((11, 12), (0, 0), (0, 0)), constant_values=114), **options)
     expected = predicted(file, pixels, imgsz=(256, 320))
@@ -65,7 +65,7 @@ def test_ultralytics_files_work_directly_and_exported(tmp_path, export, detect, 
     if "opset" in options:
         assert versions(onnx.load(file))[0] == {options["opset"]}
     assert max(versions(model.graph())[0]) <= 20
-    assert_builds_in_fp16_and_int8(file, pixels)
+    assert_builds(file, pixels)
 
 
 @pytest.mark.parametrize("nms", [None, True])
