@@ -37,7 +37,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 SIDE = 256
 PIXELS, _ = labelled_picture(1000, SIDE)
 PEER_LABELS = ("drone", "bird", "airplane", "helicopter")
-UNSEEN = {"ImageNet's mean added": pytest.mark.xfail(reason="it then finds even more of the generated objects")}
+UNSEEN = {"ImageNet's mean added": pytest.mark.xfail(reason="over all the views it then does as well")}
 
 
 @pytest.fixture(scope="module")
