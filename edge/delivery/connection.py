@@ -1,12 +1,13 @@
 """One MQTT connection to the broker, and the events that it reports."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from paho.mqtt.client import MQTTMessage
+from paho.mqtt.client import MQTT_ERR_SUCCESS, MQTTMessage
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -160,14 +161,17 @@ class Connection:
         self._subscription = topic
         self._client.subscribe(topic)
 
-    def close(self, *, with_will: bool = False) -> None:
-        """Disconnect, and report no further events."""
+    def close(self, *, with_will: bool = False, wait_s: float = 0.0) -> None:
+        """Disconnect, and report no further events. Wait up to `wait_s` for the broker to be told."""
         client = self._client
+        closed = threading.Event()
         # With no callback that leads back here, the client frees its sockets as soon as it is let go.
-        client.on_connect_fail = client.on_disconnect = client.on_publish = None
-        client.on_subscribe = client.on_message = None
+        client.on_connect_fail = client.on_publish = client.on_subscribe = client.on_message = None
+        client.on_disconnect = lambda *_: closed.set()
         client.on_connect = lambda late, *_: late.disconnect()
-        client.disconnect(ReasonCode(PacketTypes.DISCONNECT, identifier=_DISCONNECT_WITH_WILL) if with_will else None)
+        reason = ReasonCode(PacketTypes.DISCONNECT, identifier=_DISCONNECT_WITH_WILL) if with_will else None
+        if client.disconnect(reason) == MQTT_ERR_SUCCESS:
+            closed.wait(wait_s)
 
     def _on_connect(self, client: Any, _data: Any, _flags: Any, reason: ReasonCode, properties: Any) -> None:
         if reason.is_failure:

@@ -17,6 +17,7 @@ from drone_edge.delivery.subscription import RequestSubscription
 
 ECHO_S = 1.5
 _TICK_S = 0.02
+_CLOSE_S = 1.0
 
 
 class Probe:
@@ -62,7 +63,8 @@ class Probe:
                 raise DroneEdgeError(self.session.fault)
 
     def close(self) -> None:
-        self.session.close(with_will=False)
+        """Disconnect, and wait for that: if the process ended first, the broker would publish the will."""
+        self.session.close(with_will=False, wait_s=_CLOSE_S)
 
     def _handle(self, event: ConnectionEvent) -> None:
         if not self.session.handle(event):

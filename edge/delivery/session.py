@@ -43,8 +43,7 @@ class MqttSession:
         # One id for the run, so that a new connection ends the old one, whose will then comes before `online`.
         self.run_id = uuid.uuid4().hex[:12]
         self._on_event = on_event
-        # A probe's will goes out if it exits before its DISCONNECT is sent, so it must mean nothing to any reader.
-        self._will = (f"{topic}/requests", "") if is_probe else (f"{topic}/availability", "offline")
+        self._will = (f"{topic}/tracks", "") if is_probe else (f"{topic}/availability", "offline")
         self._retained = {} if is_probe else {"availability": "online"}
         self._unpublished: dict[str, None] = {}  # of the retained messages
         self._connection: Connection | None = None
@@ -136,10 +135,10 @@ class MqttSession:
                 self._due_s = 0.0
         return True
 
-    def close(self, *, with_will: bool) -> None:
-        """End the present connection, if there is one."""
+    def close(self, *, with_will: bool, wait_s: float = 0.0) -> None:
+        """End the present connection, if there is one. Wait up to `wait_s` for the broker to be told."""
         if self._connection:
-            self._connection.close(with_will=with_will)
+            self._connection.close(with_will=with_will, wait_s=wait_s)
         self._connection = None
         self.is_connected = False
         self._unanswered.clear()

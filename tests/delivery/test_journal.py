@@ -1,5 +1,6 @@
 """What a run that is killed leaves for the next one. Each run is a process of its own, and gets a real SIGKILL."""
 
+import gc
 import multiprocessing
 import os
 import random
@@ -30,7 +31,9 @@ def killed_afterwards(work):
     """Runs `work(ready)` in a child, and yields what it gives to `ready`."""
     near, far = FORK.Pipe()
     child = FORK.Process(target=work, args=(far.send,))
+    gc.freeze()  # if the child freed an earlier test's ONNX Runtime session, it would wait for threads that it lacks
     child.start()
+    gc.unfreeze()
     far.close()
     try:
         yield near.recv()
