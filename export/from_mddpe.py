@@ -2,8 +2,9 @@
 
 from drone_edge.export.checkpoint import Weights, count_weights, load_strict, shape_of
 from drone_edge.export.networks.mddpe import DELTA_WEIGHTS, LEVELS, MDDPE, SIZE_PX
+from drone_edge.export.normalisations import IMAGENET
 from drone_edge.export.request import ExportRequest, ImportedModel
-from drone_edge.export.trace import IMAGENET, torch_detector, trace
+from drone_edge.export.trace import torch_detector, trace
 from drone_edge.model.spec import ModelSpec
 from drone_edge.plugins.head import Head
 

@@ -15,8 +15,9 @@ from drone_edge.core.options import TemporalFusion
 from drone_edge.export import detectron2
 from drone_edge.export.checkpoint import Weights, count_weights, load_strict, shape_of
 from drone_edge.export.networks.retinanet import Design, RetinaNet
+from drone_edge.export.normalisations import IMAGENET
 from drone_edge.export.request import ExportRequest, ImportedModel
-from drone_edge.export.trace import IMAGENET, torch_detector, trace
+from drone_edge.export.trace import torch_detector, trace
 from drone_edge.model.spec import ModelSpec, State
 from drone_edge.plugins.head import Head, Level, Limits
 

@@ -13,11 +13,8 @@ from drone_edge.model.file import Model
 from drone_edge.model.spec import ModelSpec
 from drone_edge.plugins.detection_nms import detection_nms
 from drone_edge.plugins.head import Limits, SizedHead
-from drone_edge.plugins.preprocess import Normalisation
 
 OPSET = 18
-_MEAN = (123.675, 116.28, 103.53)
-IMAGENET = Normalisation("rgb", _MEAN, (58.395, 57.12, 57.375), padding=_MEAN)
 
 
 def trace(network: nn.Module, spec: ModelSpec) -> Model:

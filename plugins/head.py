@@ -11,6 +11,7 @@ import numpy as np
 
 MAX_TOP_K = 30_000
 MAX_DETECTIONS = 2_000
+MAX_QUERIES = 1000  # a head with no more outputs than this, and no grid, may give them in any order
 MAX_LOG_GROWTH = math.log(1000 / 16)  # the bound on size deltas that torchvision and Detectron2 use
 
 

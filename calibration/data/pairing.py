@@ -8,7 +8,17 @@ from pathlib import Path
 
 from drone_edge.calibration.data.conventions import is_label_folder, is_media_folder, label_folder_order, split_of
 from drone_edge.calibration.data.label_files import LABEL_SUFFIXES, holds_labels
-from drone_edge.calibration.data.paths import MEDIA_SUFFIXES, Key, Trie, best_by, common_length, fold, key_of, outermost
+from drone_edge.calibration.data.paths import (
+    MEDIA_SUFFIXES,
+    Key,
+    Trie,
+    best_by,
+    common_length,
+    fold,
+    is_media,
+    key_of,
+    outermost,
+)
 from drone_edge.camera.recording import is_image
 from drone_edge.core.errors import InputError
 
@@ -32,7 +42,7 @@ def pair_labels(files: Iterable[Path]) -> Pairing:
     Failing that, a label file takes the nearest image of its name, and then the one with the longest matching tail.
     """
     files = list(dict.fromkeys(files))
-    media = [path for path in files if path.suffix.lower() in MEDIA_SUFFIXES]
+    media = list(filter(is_media, files))
     labels = [path for path in files if path.suffix.lower() in LABEL_SUFFIXES]
     finder = _MediaFinder(media)
     pairing = Pairing()

@@ -63,6 +63,7 @@ class _DatasetReader:
         self._top = normalised(path)
         self._split = split
         self._tree = FileTree()
+        self._voc_splits = functools.cache(functools.partial(voc_splits, self._tree, wanted=split))
 
     def read(self) -> DataSet:
         top = self._top
@@ -132,7 +133,7 @@ class _DatasetReader:
             split = f"the {chosen} split and the files in no split"
         media = [path for path in pairing.media if split_at(path) in kept]
         orphans = [path for path in pairing.orphans if split_at(path) in (*kept, None, self._split)]
-        is_voc_list = None not in kept and bool(voc_splits(self._tree, folder, self._split))
+        is_voc_list = None not in kept and bool(self._voc_splits(folder))
         pairing_of_split = replace(pairing, media=media, orphans=orphans)
         dataset = SidecarReader(self._tree, folder, index).read(pairing_of_split, is_voc_list=is_voc_list)
         dataset.split = split
@@ -142,7 +143,7 @@ class _DatasetReader:
 
     def _splitter(self, folder: Path) -> Callable[[Path], Split | None]:
         """Return a function that gives the split of a file below a folder."""
-        if by_stem := voc_splits(self._tree, folder, self._split):
+        if by_stem := self._voc_splits(folder):
             return lambda path: by_stem.get(path.stem)
         by_folder = functools.cache(lambda inner: split_of(Path(os.path.relpath(inner, folder)).parts))
         return lambda path: by_folder(path.parent)

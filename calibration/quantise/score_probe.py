@@ -16,10 +16,10 @@ from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.scan import FOCUS_CANVAS, ROW_PX, Canvas
 from drone_edge.model.spec import SCORES, Size
+from drone_edge.plugins.head import MAX_QUERIES
 from drone_edge.plugins.preprocess import Region
 
 TARGET_COUNT = 12  # raising it steadies the ranking of layers, and slows it in proportion
-_MAX_QUERIES = 1000  # a head with no more outputs than this, and no grid, may give them in any order
 _GRID_PX = 32  # a move by whole steps of this keeps a target where it was on the network's grid
 _CELL_MARGIN = 1.5  # a cell is at least this many times as large as a typical target
 
@@ -56,7 +56,7 @@ class ScoreProbe:
     def _scores(self, session: onnxruntime.InferenceSession, feeds: Sequence[Feed]) -> np.ndarray:
         head = self._spec.head
         scores = np.concatenate([session.run([SCORES], feed)[0] for feed in feeds])
-        if not head.levels and scores.shape[-1] <= _MAX_QUERIES:
+        if not head.levels and scores.shape[-1] <= MAX_QUERIES:
             scores.sort(axis=-1)
         return np.maximum(head.probabilities(scores), self._detector.min_score / 4)
 

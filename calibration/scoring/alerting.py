@@ -100,12 +100,9 @@ def _judge(alert: TrackAlert, before: _LabelledFrame | None, after: _LabelledFra
         return None
     if frames[0].time_s == alert.time_s:
         return _verdict(alert.box, frames[0].drones.boxes, frames[0].drones.ignored)
-    shown = [
-        (frame.boxes_by_track[alert.track_id], frame) for frame in frames if alert.track_id in frame.boxes_by_track
-    ]
-    verdicts = [_verdict(box, frame.drones.boxes, frame.drones.ignored) for box, frame in shown]
-    if verdicts:
-        return verdicts[0]
+    for frame in frames:
+        if alert.track_id in frame.boxes_by_track:
+            return _verdict(frame.boxes_by_track[alert.track_id], frame.drones.boxes, frame.drones.ignored)
     ignored = np.concatenate([frame.drones.ignored for frame in frames])
     return _verdict(alert.box, _estimate_drones(frames, alert.time_s), ignored)
 

@@ -6,7 +6,7 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import batched_nms
 
 from drone_edge.export.networks.mddpe import LEVELS, MDDPE
-from drone_edge.export.trace import IMAGENET
+from drone_edge.export.normalisations import IMAGENET
 from tests.support.int8 import assert_builds_in_fp16_and_int8
 from tests.support.oracles import assert_same, scene, tensor
 from tests.support.weights import rescale_weights

@@ -13,7 +13,8 @@ from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, LastLevelP6P7
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.export import from_retinanet
 from drone_edge.export.networks.retinanet import RESNET_101, Design, RetinaNet
-from drone_edge.export.trace import IMAGENET, torch_detector
+from drone_edge.export.normalisations import IMAGENET
+from drone_edge.export.trace import torch_detector
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import load_model
 from drone_edge.plugins.head import Limits

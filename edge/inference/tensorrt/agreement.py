@@ -11,14 +11,13 @@ from drone_edge.inference.scan import Plan
 from drone_edge.inference.tensorrt.variant import Variant
 from drone_edge.model.spec import ModelSpec
 from drone_edge.plugins.detection_nms import decode_boxes, detection_nms
-from drone_edge.plugins.head import SizedHead
+from drone_edge.plugins.head import MAX_QUERIES, SizedHead
 from drone_edge.synthetic.sky import SkyScene
 
 _MIN_SCORE = 0.0  # so that NMS has work even where the model finds nothing
 TOLERANCES = {"fp32": 0.02, "fp16": 0.05, "int8": 0.2, "int8+fp16": 0.2}
 _TIMES_S = (4.0, 4.1, 4.2, 4.3)
 _BOXES_COMPARED = 50
-_MAX_QUERIES = 1000
 _ROW_TOLERANCES = (0.5, 0.5, 0.5, 0.5, 0.001, 0.5)  # x1, y1, x2, y2, score, class
 
 
@@ -58,7 +57,7 @@ def _check_other_kernels(engine: Backend, reference: Backend, images: list[Image
 
 def _in_order_of(expected: Heads, heads: Heads, sized: SizedHead) -> Heads:
     """Put a DETR's queries in the expected order. It sorts them by score, so rounding reorders them."""
-    if sized.head.iou < 1 or sized.head.levels or sized.anchors > _MAX_QUERIES:
+    if sized.head.iou < 1 or sized.head.levels or sized.anchors > MAX_QUERIES:
         return heads
     wanted, given = (np.vstack([b / max(sized.size), sized.head.probabilities(s)]).T for b, s in (expected, heads))
     order = np.zeros(sized.anchors, int)
