@@ -25,7 +25,13 @@ _GAP_CHECK_INTERVAL_S = 1.0
 _SEND_INTERVAL_S = 0.01  # of receipts, while messages are read one at a time
 # Status is sent at QoS 0 so that it never takes an alert's place in the broker's queue.
 _DEFAULT_QOS_BY_TOPIC = {"alerts": 1, "health": 0}
-_ALL_QOS_BY_TOPIC = _DEFAULT_QOS_BY_TOPIC | {"snapshots/+": 1, "tracks": 0, "availability": 0, "info": 0}
+_ALL_QOS_BY_TOPIC = _DEFAULT_QOS_BY_TOPIC | {
+    "snapshots/+": 1,
+    "close-ups/+": 0,
+    "tracks": 0,
+    "availability": 0,
+    "info": 0,
+}
 
 
 class _Item(NamedTuple):

@@ -82,6 +82,15 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class CloseUp:
+    """A square JPEG image of a drone that is in view now. The next one for its track replaces it."""
+
+    node: str
+    track_id: str
+    jpeg: bytes
+
+
+@dataclass(frozen=True)
 class Availability:
     """Whether a node is connected: `online`, `stopped` or `offline`, or empty once the topic has been cleared."""
 
@@ -112,7 +121,7 @@ class Unreadable:
         return f"skipped a message on {self.topic!r}: {self.reason!r}"
 
 
-Message = Alert | Gap | Snapshot | Availability | Report | Unreadable
+Message = Alert | Gap | Snapshot | CloseUp | Availability | Report | Unreadable
 
 
 class MessageParser:
@@ -134,10 +143,10 @@ class MessageParser:
             kind, *rest = _checked_subtopic(topic, payload)
             if kind == "replies":
                 raise ValueError("it is not a reply")
-            if kind == "snapshots":
+            if kind in ("snapshots", "close-ups"):
                 if not payload.startswith(_JPEG_START):
                     raise ValueError("it is not a JPEG")
-                return Snapshot(node, rest[0], payload)
+                return (Snapshot if kind == "snapshots" else CloseUp)(node, rest[0], payload)
             if kind == "availability":
                 return Availability(node, payload[:MAX_TEXT].decode())
             return self._read_json(node, kind, payload, received_s, is_retained) if payload else None

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 SESSION_S = 7 * 24 * 3600  # how long the broker keeps alerts for a consumer that is away
 WINDOW = 500  # messages received and not yet acknowledged
 MAX_WAITING = 50_000  # beyond this, messages that need no acknowledgement are dropped
+MAX_WAITING_AHEAD_OF_CLOSE_UP = 2000  # it would be stale, and is many times as large as the others
 # Some brokers hang up on a client that their rules do not let publish. After a few times, it only listens for a while.
 MAX_HANG_UPS = 3
 LISTEN_ONLY_S = 600.0
@@ -172,7 +173,8 @@ class Subscriber:
             self.check.note_message(is_echo=received.payload == self._probe)
             return
         self.check.note_message(is_alert=topic.endswith("/alerts"))
-        if received.qos or self.inbox.qsize() < MAX_WAITING:
+        max_waiting = MAX_WAITING_AHEAD_OF_CLOSE_UP if "/close-ups/" in topic else MAX_WAITING
+        if received.qos or self.inbox.qsize() < max_waiting:
             payload = bytes(received.payload[: MAX_PAYLOAD_BYTES + 1])  # enough to refuse it
             delivery = received.retain, received.mid, received.qos
             self.inbox.put(RawMessage(topic, payload, time.time(), self.connection_id, *delivery))

@@ -1,6 +1,8 @@
 """One MQTT connection to the broker, and the events that it reports."""
 
+import fcntl
 import sys
+import termios
 import threading
 import time
 from collections.abc import Callable
@@ -26,6 +28,7 @@ _TOO_LARGE = 0x95
 _RETAIN_NOT_SUPPORTED = 0x9A
 _QOS_NOT_SUPPORTED = 0x9B
 _HEADER_BYTES = 16
+_IDLE_BYTES = 4000  # on their way to the broker: a few `tracks` messages
 
 
 class Capabilities(NamedTuple):
@@ -142,6 +145,18 @@ class Connection:
         )
         client.on_message = self._on_message
         client.loop_start()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nearly all that was published has reached the broker. At QoS 0, only TCP knows that."""
+        connection = self._client.socket()
+        if connection is None or self._client.want_write():
+            return False
+        try:
+            unacknowledged = fcntl.ioctl(connection.fileno(), termios.TIOCOUTQ, bytes(4))
+        except (OSError, ValueError):  # paho's thread has just closed it
+            return False
+        return int.from_bytes(unacknowledged, sys.byteorder) < _IDLE_BYTES
 
     def max_payload_bytes(self, topic: str, content_type: str = "") -> int:
         return self.capabilities.max_packet_bytes - len(topic.encode()) - len(content_type) - _HEADER_BYTES

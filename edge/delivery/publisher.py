@@ -26,9 +26,11 @@ from drone_edge.delivery.subscription import RequestSubscription
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
-_SHORT_TICK_S = 0.01  # while a request waits for its turn
+_SHORT_TICK_S = 0.01  # while a request or a close-up waits for its turn
 _DISCONNECT_S = 0.5
 _BATCH = 256  # tasks between two turns of sending
+_MAX_CLOSE_UPS = 32  # that wait for a slow link; the oldest gives way
+_CLOSE_UP_LIFE_S = 2.0
 _MAX_UNREPORTED = 10_000  # alerts that await `on_stored` while the disk hangs
 
 
@@ -58,6 +60,7 @@ class Publisher:
         self._responder = Responder(self._session, self._storage, require_centre=settings.require_centre)
         self._raised = Counter(new=0, update=0, end=0)
         self._unreported: deque[tuple[int, AlertEvent]] = deque(maxlen=_MAX_UNREPORTED)
+        self._close_ups: deque[tuple[str, bytes, float]] = deque(maxlen=_MAX_CLOSE_UPS)
         self._logged_fault: str | None = None
         self._stop_by_s = math.inf
 
@@ -94,9 +97,13 @@ class Publisher:
         """Store a snapshot, and publish it once no alert is waiting."""
         self._post(self.outbox.add_snapshot, track_id, jpeg, time.monotonic())
 
+    def send_close_up(self, track_id: str, jpeg: bytes) -> None:
+        """Publish a close-up at QoS 0 when the connection is idle. It is dropped if that takes too long."""
+        self._post(self._close_ups.append, (track_id, jpeg, time.monotonic()))
+
     def send_once(self, subtopic: str, payload: str) -> None:
         """Publish at QoS 0, on the caller's thread and without the outbox. It is dropped while there is no broker."""
-        self._session.publish_once(subtopic, payload)
+        self._session.publish_once(subtopic, payload.encode())
 
     def retain(self, subtopic: str, payload: str) -> None:
         """Publish a retained message now, and again on every new connection."""
@@ -125,7 +132,7 @@ class Publisher:
 
     def _run_tasks(self) -> None:
         """Wait a little for a task, and run it and those that are already behind it."""
-        tick_s = _SHORT_TICK_S if self._responder.has_requests else _TICK_S
+        tick_s = _SHORT_TICK_S if self._responder.has_requests or self._close_ups else _TICK_S
         with suppress(queue.Empty):
             for index in range(_BATCH):
                 self._tasks.get(block=not index, timeout=tick_s)()
@@ -138,11 +145,19 @@ class Publisher:
         self._session.poll()
         self._sender.poll()
         self._responder.poll(has_clash=self._subscription.has_clash)
+        self._publish_close_up()
         self._storage.save()
         self._report_stored()
         if (fault := self._session.fault) and fault != self._logged_fault:
             log.warning("%s; queueing alerts", fault)
         self._logged_fault = fault
+
+    def _publish_close_up(self) -> None:
+        while self._close_ups and time.monotonic() - self._close_ups[0][2] > _CLOSE_UP_LIFE_S:
+            self._close_ups.popleft()
+        if self._close_ups and self._session.is_idle:
+            track_id, jpeg, _ = self._close_ups.popleft()
+            self._session.publish_once(f"close-ups/{track_id}", jpeg)
 
     def _add_alert(self, alert: TrackAlert, builder: EventBuilder) -> None:
         event = self.outbox.add_alert(partial(builder.alert_event, alert), alert.time_s, time.monotonic())

@@ -60,6 +60,11 @@ class MqttSession:
     def is_all_answered(self) -> bool:
         return not (self._unanswered or (self.is_connected and self._unpublished))
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether a message would now go out without holding up any other."""
+        return self._connection is not None and self.room > 0 and self._connection.is_idle
+
     def max_payload_bytes(self, subtopic: str) -> int:
         return self._connection.max_payload_bytes(f"{self.topic}/{subtopic}") if self._connection else 0
 
@@ -72,10 +77,10 @@ class MqttSession:
             self._unanswered[packet_id] = time.monotonic()
         return packet_id
 
-    def publish_once(self, subtopic: str, payload: str) -> None:
+    def publish_once(self, subtopic: str, payload: bytes) -> None:
         """Publish at QoS 0, or drop the message if there is no broker."""
         if self.is_connected and (connection := self._connection):
-            connection.publish(f"{self.topic}/{subtopic}", payload.encode(), qos=0)
+            connection.publish(f"{self.topic}/{subtopic}", payload, qos=0)
 
     def retain(self, subtopic: str, payload: str) -> None:
         """Publish a retained message at the next `poll`, and again on every new connection."""

@@ -23,7 +23,7 @@ SCENE_PX = 800
 SWARM_ALERTS = 8
 SWARM_S = 10.0
 SWARM_SCENE_PX = 256
-_ALERT_FIRST_S = 0.02  # a wait that lets the alert go out first, as both need the processor
+ALERT_FIRST_S = 0.02  # a wait that lets the alert go out first, as both need the processor
 
 
 def snapshot(image: ImageBuffer, box: Box, scene: Image.Image | None = None) -> bytes:
@@ -87,7 +87,7 @@ class SnapshotEncoder:
     def run(self) -> None:
         """Encode and send snapshots until `stop`."""
         while job := self._jobs.get():
-            time.sleep(_ALERT_FIRST_S)
+            time.sleep(ALERT_FIRST_S)
             self._encode(*job)
             del job  # its image may be a camera's buffer
 

@@ -1,4 +1,4 @@
-"""Pass one camera's results on to the publisher, the snapshot encoder and the clip recorder."""
+"""Pass one camera's results on to the publisher, and to the parts that make pictures and video."""
 
 import math
 import threading
@@ -10,6 +10,7 @@ from drone_edge.alerts.events import EventBuilder
 from drone_edge.core.frame import Timestamp
 from drone_edge.delivery.publisher import Publisher
 from drone_edge.evidence.clips import ClipRecorder
+from drone_edge.evidence.close_ups import CloseUpEncoder
 from drone_edge.evidence.snapshots import SnapshotEncoder
 from drone_edge.pipeline import FrameResult
 
@@ -25,6 +26,7 @@ class CameraReporter:
 
     def __init__(self, camera: str, publisher: Publisher, builder: EventBuilder, clips: ClipRecorder | None) -> None:
         self.snapshots = SnapshotEncoder(publisher.send_snapshot)
+        self.close_ups = CloseUpEncoder(publisher.send_close_up)
         self.clips = clips
         self.is_closed = False
         self._camera = camera
@@ -36,12 +38,12 @@ class CameraReporter:
         self._next_tracks_s = -math.inf
 
     @property
-    def evidence(self) -> list[SnapshotEncoder | ClipRecorder]:
+    def evidence(self) -> list[SnapshotEncoder | CloseUpEncoder | ClipRecorder]:
         """The parts that each need a thread."""
-        return [self.snapshots, self.clips] if self.clips else [self.snapshots]
+        return [self.snapshots, self.close_ups, *([self.clips] if self.clips else [])]
 
     def causes(self) -> list[str]:
-        """Return why snapshots or clips are failing."""
+        """Return why snapshots, close-ups or clips are failing."""
         return [fault for part in self.evidence if (fault := part.fault)]
 
     def report(self, result: FrameResult, *, is_aimed: bool = True) -> None:
@@ -56,6 +58,7 @@ class CameraReporter:
             if self.snapshots.wants_image:
                 boxes = {track.track_id: track.box for track in result.tracks if track.track_id}
                 self.snapshots.offer(result.frame.image, boxes)
+            self.close_ups.offer(result.frame, result.open_alerts)
             if self.clips:
                 self.clips.offer(result.frame, result.alerts)
 
