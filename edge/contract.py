@@ -113,6 +113,9 @@ class AlertEvent(Payload):
         kind = self.type.removeprefix(ALERT_TYPE).upper()
         where = f"{self.source.removeprefix(ROOT + '/')}/{data.camera} at {centre_text(data.box)}"
         line = f"{when}  {kind:6}  {data.label} {data.confidence:.0%}  {where}  track {data.track_id}"
+        if data.azimuth_deg is not None and data.elevation_deg is not None:
+            line += f"  bearing {round(data.azimuth_deg, 1) % 360:.1f} deg, elevation {data.elevation_deg:.1f} deg"
+        line += f"  in {', '.join(data.zones)}" if data.zones else ""
         line += "  (test)" if data.test else ""
         return _printable(line)
 

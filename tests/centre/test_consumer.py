@@ -143,14 +143,19 @@ def test_watch_prints_each_alert_once_without_the_extra(broker, tmp_path, monkey
         (tmp_path / f"{module}.py").write_text("raise ModuleNotFoundError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     broker.start()
-    node, first, second = broker.listen("none"), event(1), event(2, test=True, time_s=1e9, more=[1])
+    node = broker.listen("none")
+    first = event(1, azimuth_deg=359.99, elevation_deg=7.26, zones=["runway", "gate\x1b"])
+    second = event(2, test=True, time_s=1e9, more=[1])
     watch = COMMAND, "watch", "--broker", broker.url
     with started(*watch) as lines, started(*watch, "--json", "--site", "airport") as objects:
         assert all("watching" in process.stderr.readline() for process in (lines, objects))
         for message in (first, (first[0], b"\xff{"), first, second):
             node.publish(*message)
         assert [json.loads(objects.stdout.readline()) for _ in range(2)] == [json.loads(m[1]) for m in (first, second)]
-        assert "NEW     drone 93%  airport/north-3/cam0 at (820, 208)  track t-1" in lines.stdout.readline()
+        assert lines.stdout.readline().endswith(
+            "NEW     drone 93%  airport/north-3/cam0 at (820, 208)  track t-1"
+            "  bearing 0.0 deg, elevation 7.3 deg  in runway, gate\n"
+        )
         assert lines.stdout.readline().endswith("track t-2  (test)  (late)\n")
         assert "skipped a message" in lines.stderr.readline()
         lines.send_signal(signal.SIGINT)
