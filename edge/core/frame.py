@@ -28,3 +28,4 @@ class Frame:
     image: ImageBuffer
     number: int
     captured: Timestamp
+    stream_s: float | None = None  # its time in the video that is being recorded, if one is

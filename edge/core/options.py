@@ -3,6 +3,7 @@
 from enum import Enum
 
 DEFAULT_BROKER = "mqtt://localhost:1883"
+VIEW_CLIPS_MB = 2000  # the default of clips_mb when a centre may view clips
 MAX_SIDE_PX = 8192
 UNIDENTIFIED = "unidentified"  # the label of something that flies, and that the verifier cannot name
 
@@ -89,3 +90,10 @@ class ReducedPrecision(str, Enum):
 
     FP16 = "fp16"
     INT8 = "int8"
+
+
+class Remote(str, Enum):
+    """What a node does for the network, besides sending its alerts again."""
+
+    OFF = "off"
+    VIEW = "view"
