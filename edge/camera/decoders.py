@@ -43,6 +43,8 @@ class DecoderWatch:
     def _add(self, element: Any) -> None:
         if self._paced and factory_name(element).startswith("avdec_") and element.find_property("thread-type"):
             element.get_static_pad("sink").add_probe(Gst.PadProbeType.EVENT_DOWNSTREAM, _limit_threads)
+        if factory_name(element) == "multipartdemux":  # or decodebin waits 10 s for a second stream
+            element.set_property("single-stream", True)
         self._watch(element)
 
     def _watch(self, element: Any) -> None:
