@@ -3,10 +3,11 @@
 import re
 import socket
 from datetime import datetime, timezone
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer, TypeAdapter
 
+from drone_edge.core.options import MAX_SIDE_PX
 from drone_edge.core.pose import Pose, Position
 
 ROOT = "drone-edge"
@@ -19,6 +20,9 @@ MAX_NUMBER = 2**53
 MAX_EPOCHS = 200  # that a node lists
 MAX_RANGES = 64  # in one list of a receipt
 MAX_SESSION_AGE_S = 1e10
+MAX_QUERIED_TRACKS = 50
+MAX_LISTED_CLIPS = 8  # of one track, in one answer
+MAX_CHUNK_BYTES = 200_000
 
 
 def _topic_level(name: str) -> str:
@@ -45,6 +49,8 @@ Pixels = Annotated[float, AfterValidator(lambda value: round(value, 1))]
 Degrees = Annotated[float, AfterValidator(lambda value: round(value, 3))]
 Score = Annotated[float, Field(ge=0, le=1), AfterValidator(lambda value: round(value, 4))]
 Corners = Annotated[tuple[Pixels, Pixels, Pixels, Pixels], Field(description="x1, y1, x2, y2 in the frame's pixels")]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
+TimedBox = tuple[Annotated[float, AfterValidator(lambda value: round(value, 3))], Pixels, Pixels, Pixels, Pixels]
 
 
 def utc(unix_s: float) -> datetime:
@@ -219,6 +225,7 @@ class Info(Payload):
     labels: list[str]
     cameras: dict[str, str]
     pose: dict[str, Pose] = Field(default={}, description="Of each camera that has one")
+    remote: str | None = Field(default=None, description="The node's setting. Release 0.1.0 has none")
 
 
 class Hello(Payload):
@@ -256,7 +263,35 @@ class Receipt(Payload):
     request: ReplayRequest | None = None
 
 
-REQUEST: TypeAdapter[Hello | Receipt] = TypeAdapter(Annotated[Hello | Receipt, Field(discriminator="type")])
+class TrackQuery(Payload):
+    """A track whose clips are wanted."""
+
+    camera: Text
+    track_id: Text
+    after: Number = Field(default=0, description="The last serial number that is already known")
+
+
+class ClipQuery(Payload):
+    """A centre's message on `requests`. The answer is a `ClipList` on `answers/<session>/clips`."""
+
+    type: Literal["clips"] = "clips"
+    session: Name
+    tracks: list[TrackQuery] = Field(max_length=MAX_QUERIED_TRACKS)
+
+
+class ChunkRequest(Payload):
+    """A centre's message on `requests`. The answer is bytes on `answers/<session>/chunks/<serial>/<offset>`."""
+
+    type: Literal["chunk"] = "chunk"
+    session: Name
+    serial: Number
+    offset: int = Field(ge=0, le=2**40)
+    max_bytes: int = Field(default=MAX_CHUNK_BYTES, ge=1)
+
+
+RemoteRequest = ClipQuery | ChunkRequest  # those that the setting `remote` governs
+Request = Hello | Receipt | RemoteRequest
+REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="type")])
 
 
 class Reply(Payload):
@@ -270,3 +305,58 @@ class Reply(Payload):
     skipped: list[SequenceRange] = Field(default=[], description="Confirmed before the session began")
     snapshots: dict[Text, bytes | None] = Field(default={}, description="By track id; null if there is none to send")
     later_snapshots: list[Text] = Field(default=[], description="Tracks whose snapshots may yet be made")
+
+
+class Answer(NamedTuple):
+    """A node's message on `answers/<session>/<name>`."""
+
+    name: str
+    payload: bytes
+
+
+class Refusal(Payload):
+    """The message on `answers/<session>/refusal`."""
+
+    reason: Text = Field(description="`remote off` or `recording off`. It may gain values")
+
+
+class ClipFile(Payload):
+    """A complete clip. Its bytes are those of its Matroska video, followed by those of its notes."""
+
+    serial: Number
+    size_bytes: Number
+    video_bytes: Number
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+
+
+class TrackClips(Payload):
+    """The clips of one track, oldest first."""
+
+    camera: Text
+    track_id: Text
+    clips: list[ClipFile] = Field(max_length=MAX_LISTED_CLIPS)
+    has_more: bool = Field(description="Whether it is still being recorded, or has more clips than are listed")
+
+
+class ClipList(Payload):
+    """The message on `answers/<session>/clips`. It may answer only a part of the query."""
+
+    tracks: list[TrackClips] = Field(max_length=MAX_QUERIED_TRACKS)
+
+
+class ClipHeader(Payload):
+    """The first line of a clip's notes."""
+
+    format_version: Literal[1] = 1
+    start_s: float = Field(ge=0, lt=1e11, description="The Unix time of the first frame")
+    frame_size: tuple[Side, Side] = Field(description="The camera's, which the boxes are in")
+    is_original: bool = Field(description="Whether the video is the camera's own stream")
+
+
+class ClipNote(Payload):
+    """Each further line of a clip's notes."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    boxes: dict[Text, list[TimedBox]] = Field(description="By track id: seconds into the video, x1, y1, x2, y2")
+    frames_left_out: int = Field(default=0, description="Since the line before")

@@ -12,6 +12,7 @@ from drone_edge.camera.decoders import DecoderWatch, is_in_hardware_decoder
 from drone_edge.camera.gst import NVMM, Gst, offer_pool, parse_launch
 from drone_edge.camera.importer import IMAGE_CAPS, BufferImporter, StreamImporter
 from drone_edge.camera.source import Source
+from drone_edge.camera.tap import StreamTap
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.image import ImageBuffer
 
@@ -57,9 +58,12 @@ class CapturePipeline:
         paced: bool,
         importer: BufferImporter | None = None,
         software: bool = False,
+        tap: StreamTap | None = None,
     ) -> None:
         self._pipeline = parse_pipeline(launch)
         self.decoder = DecoderWatch(self._pipeline, paced=paced, software=software)
+        if tap:
+            tap.attach(self._pipeline)
         self._importer = StreamImporter(importer or BufferImporter())
         if element := self._pipeline.get_by_name("source"):
             element.set_properties(**source.properties())

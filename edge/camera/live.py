@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,11 +17,13 @@ from drone_edge.camera.network import with_udp_fallback
 from drone_edge.camera.newest import MakeFrame, NewestFrame
 from drone_edge.camera.source import Source
 from drone_edge.camera.stopping import Stopper
+from drone_edge.camera.tap import PacketSink, StreamTap
 from drone_edge.camera.truncation import check_ending, check_index
 from drone_edge.core.backoff import backoff_s
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.core.frame import Frame, Timestamp
 from drone_edge.core.heartbeat import Heartbeat
+from drone_edge.core.image import ImageBuffer
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +47,7 @@ class Camera:
         self.fallbacks: list[str] = []
         self.heartbeat = Heartbeat(DRIVER_HUNG_S)
         self.importer = BufferImporter(on_fallback=self._report_fallback)
+        self.recorder: PacketSink | None = None  # gets every frame, even those that `take` misses
         self._devices = devices or DeviceRegistry()
         self._decoder = DecoderChoice(is_file=source.kind == "file")
         self._failures = 0  # in a row
@@ -125,15 +129,19 @@ class Camera:
         self._conversion_fault = None
         launch = self._decoder.launch(source.launches())
         self._uses_argus = argus.ELEMENT in launch
-        pipeline = CapturePipeline(source, launch, paced=True, importer=self.importer, software=self._decoder.software)
+        tap = StreamTap(self.recorder) if self.recorder else None
+        software = self._decoder.software
+        pipeline = CapturePipeline(source, launch, paced=True, importer=self.importer, software=software, tap=tap)
         try:
-            self._offer_frames(pipeline, source)
+            self._offer_frames(pipeline, source, tap)
         finally:
+            if tap:
+                tap.close()
             self._newest.make()  # the decoder's buffers go with the pipeline
             self._stopper.stop(pipeline.close)
         self._check_conversion()
 
-    def _offer_frames(self, pipeline: CapturePipeline, source: Source) -> None:
+    def _offer_frames(self, pipeline: CapturePipeline, source: Source, tap: StreamTap | None) -> None:
         played_s = 0.0
         while True:
             try:
@@ -143,10 +151,14 @@ class Camera:
             played_s = decoded.time_s or 0
             age_s = 0.0 if decoded.time_s is None else pipeline.running_time_s() - decoded.time_s
             captured = Timestamp.now().plus(-min(max(age_s, 0), NEXT_FRAME_S))
+            stream_s = tap.stream_s(decoded.time_s) if tap else None
+            frame_of = partial(Frame, number=self._frames, captured=captured, stream_s=stream_s)
             if self._frames:
-                self._offer(partial(self._make_frame, pipeline, decoded, self._frames, captured))
+                self._offer(partial(self._make_frame, pipeline, decoded, frame_of))
             else:
-                self._start(pipeline, source, Frame(pipeline.image(decoded), 0, captured))
+                self._start(pipeline, source, frame_of(pipeline.image(decoded)))
+            if tap:
+                tap.offer(decoded.sample, decoded.orientation, decoded.time_s)
             self.heartbeat.beat(DRIVER_HUNG_S)
             self._check_conversion()
             if self._is_frozen and pipeline.is_camera():
@@ -175,11 +187,11 @@ class Camera:
             self._newest.offer(frame)
 
     def _make_frame(
-        self, pipeline: CapturePipeline, decoded: Decoded, number: int, captured: Timestamp
+        self, pipeline: CapturePipeline, decoded: Decoded, frame_of: Callable[[ImageBuffer], Frame]
     ) -> Frame | None:
         """Convert and copy a frame. This may run on the reader's thread, so a failure is left for `capture`."""
         try:
-            return Frame(pipeline.image(decoded), number, captured)
+            return frame_of(pipeline.image(decoded))
         except DroneEdgeError as error:
             self._conversion_fault = str(error)
             return None

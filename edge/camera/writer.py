@@ -1,6 +1,6 @@
 """Write videos that need only free codecs. A file appears only when it is complete."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,14 +25,6 @@ def writing_video(path: Path) -> Iterator[Callable[[Image.Image, float], None]]:
             push(image.tobytes("raw", "RGBX"), caps, time_s)
 
         yield write
-
-
-def write_jpegs(path: Path, jpegs: Sequence[tuple[float, bytes]], size: tuple[int, int], fps: int) -> None:
-    """Write JPEGs of one size, each with its time in seconds, as a Matroska video. Nothing is encoded again."""
-    caps = f"image/jpeg,width={size[0]},height={size[1]},framerate={fps}/1"
-    with _writing(path, "matroskamux") as push:
-        for time_s, jpeg in jpegs:
-            push(jpeg, caps, time_s - jpegs[0][0])
 
 
 @contextmanager

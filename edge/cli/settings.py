@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from drone_edge.cli.shared import ModelOption
-from drone_edge.core.options import DEFAULT_BROKER, Device, Scan, Sensitivity, Switch
+from drone_edge.core.options import DEFAULT_BROKER, VIEW_CLIPS_MB, Device, Remote, Scan, Sensitivity, Switch
 
 if TYPE_CHECKING:
     from drone_edge.config.settings import Settings
@@ -46,7 +46,10 @@ _OPTIONS = {
     "require_subscriber": _option(bool, "Keep an alert until the broker has a subscriber for it. [default: on]"),
     "require_centre": _option(bool, "Once a centre has confirmed alerts, expect it to go on. [default: on]"),
     "outbox_mb": _option(int, "The most that the stored alerts and snapshots may take. [default: 64]"),
-    "clips_mb": _option(int, "Keep a clip of each new alert, in this much of the disk. [default: 0, none]"),
+    "clips_mb": _option(
+        int, f"Keep video of each alert, in this much of the disk. [default: 0, or {VIEW_CLIPS_MB} with --remote view]"
+    ),
+    "remote": _option(Remote, "With view, the console can fetch that video. [default: off]"),
     "metrics": _option(str, "Serve Prometheus metrics, on loopback unless HOST is given.", "[HOST:]PORT"),
     "broker": _option(str, f"The MQTT broker. [default: {DEFAULT_BROKER}]", "URL"),
     "broker_ca": _option(Path, "The authority that signed the broker's certificate. [default: the system's]"),

@@ -23,7 +23,7 @@ from drone_edge.config.errors import explain
 from drone_edge.config.node_name import default_node_name
 from drone_edge.contract import Name, NodeName
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import DEFAULT_BROKER
+from drone_edge.core.options import DEFAULT_BROKER, VIEW_CLIPS_MB, Remote
 from drone_edge.core.pose import Pose
 from drone_edge.core.zones import Zoning
 from drone_edge.files import read_text, read_toml
@@ -81,12 +81,19 @@ class Settings(AlertOptions, DetectorOptions, NodeName):
     require_centre: bool = True
     outbox_mb: int = Field(default=64, ge=1, le=4096)
     clips_mb: int = Field(default=0, ge=0)
+    remote: Remote = Remote.OFF
     metrics: Annotated[Text, AfterValidator(_listener)] | None = None
 
     @model_validator(mode="after")
     def _limit_cameras(self) -> "Settings":
         if len(self.camera) > MAX_CAMERAS or len(self.named_cameras) > MAX_CAMERAS:
             raise ValueError(f"cameras: there are more than the limit of {MAX_CAMERAS}")
+        return self
+
+    @model_validator(mode="after")
+    def _record_for_viewing(self) -> "Settings":
+        if self.remote != Remote.OFF and "clips_mb" not in self.model_fields_set:
+            self.clips_mb = VIEW_CLIPS_MB
         return self
 
     @property

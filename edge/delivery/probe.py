@@ -69,7 +69,7 @@ class Probe:
     def _handle(self, event: ConnectionEvent) -> None:
         if not self.session.handle(event):
             return
-        if receipt := self.subscription.handle(event):
+        if isinstance(receipt := self.subscription.handle(event), Receipt):
             self.receipts.append((receipt, time.monotonic()))
         if isinstance(event, Acknowledged):
             self._answers[event.packet_id] = event

@@ -14,9 +14,10 @@ from drone_edge.alerts.engine import TrackAlert
 from drone_edge.alerts.events import EventBuilder
 from drone_edge.broker import Broker
 from drone_edge.config.settings import Settings
-from drone_edge.contract import AlertEvent, utc
+from drone_edge.contract import AlertEvent, Receipt, utc
 from drone_edge.delivery.connection import Connected, ConnectionEvent
 from drone_edge.delivery.outbox import Outbox
+from drone_edge.delivery.remote import RemoteResponder, Server
 from drone_edge.delivery.responder import Responder
 from drone_edge.delivery.sender import Sender
 from drone_edge.delivery.session import MqttSession
@@ -40,6 +41,7 @@ class Publisher:
     That thread waits for neither the disk nor the network, so its queue stays short.
     `on_stored` gets each alert once the disk has it, or has failed.
     `on_delivered` gets the monotonic times of an alert's frame and of the broker's answer.
+    `serve` answers the requests that the setting `remote` governs.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Publisher:
         broker: Broker,
         on_stored: Callable[[AlertEvent], None],
         on_delivered: Callable[[float, float], None] = lambda *_: None,
+        serve: Server | None = None,
     ) -> None:
         self.outbox = Outbox(settings.outbox_mb << 20)
         self._on_stored = on_stored
@@ -58,6 +61,7 @@ class Publisher:
         self._subscription = RequestSubscription(self._session)
         self._sender = Sender(self._session, self._storage, self._needs_subscriber, on_delivered)
         self._responder = Responder(self._session, self._storage, require_centre=settings.require_centre)
+        self._remote = serve and RemoteResponder(self._session, serve, wake=partial(self._post, lambda: None))
         self._raised = Counter(new=0, update=0, end=0)
         self._unreported: deque[tuple[int, AlertEvent]] = deque(maxlen=_MAX_UNREPORTED)
         self._close_ups: deque[tuple[str, bytes, float]] = deque(maxlen=_MAX_CLOSE_UPS)
@@ -121,6 +125,8 @@ class Publisher:
             self._poll()
         self._disconnect()
         self._storage.close()
+        if self._remote:
+            self._remote.close()
         self._report_stored()
         if (backlog := self.outbox.backlog) and self._storage.fault:
             log.warning("up to %d undelivered messages are lost, as the outbox could not be stored", backlog)
@@ -132,7 +138,8 @@ class Publisher:
 
     def _run_tasks(self) -> None:
         """Wait a little for a task, and run it and those that are already behind it."""
-        tick_s = _SHORT_TICK_S if self._responder.has_requests or self._close_ups else _TICK_S
+        is_waiting = self._responder.has_requests or self._close_ups or (self._remote and self._remote.is_waiting)
+        tick_s = _SHORT_TICK_S if is_waiting else _TICK_S
         with suppress(queue.Empty):
             for index in range(_BATCH):
                 self._tasks.get(block=not index, timeout=tick_s)()
@@ -146,6 +153,8 @@ class Publisher:
         self._sender.poll()
         self._responder.poll(has_clash=self._subscription.has_clash)
         self._publish_close_up()
+        if self._remote:
+            self._remote.poll()
         self._storage.save()
         self._report_stored()
         if (fault := self._session.fault) and fault != self._logged_fault:
@@ -177,8 +186,11 @@ class Publisher:
             return
         if isinstance(event, Connected):
             self._log_connection()
-        if receipt := self._subscription.handle(event):
-            self._responder.take(receipt)
+        request = self._subscription.handle(event)
+        if isinstance(request, Receipt):
+            self._responder.take(request)
+        elif request and self._remote and not self._subscription.has_clash:  # the other box may have the clip
+            self._remote.take(request)
         self._sender.handle(event)
         self._responder.handle(event)
 

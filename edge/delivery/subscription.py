@@ -5,7 +5,7 @@ import time
 
 from pydantic import ValidationError
 
-from drone_edge.contract import REQUEST, Hello, Receipt
+from drone_edge.contract import REQUEST, Hello, Receipt, RemoteRequest
 from drone_edge.delivery.connection import (
     Acknowledged,
     Connected,
@@ -24,7 +24,7 @@ HELLO_S = 5.0  # between two hellos, while another box has the node's name
 
 
 class RequestSubscription:
-    """Receives the centres' receipts.
+    """Receives the centres' receipts and requests.
 
     On each connection it publishes a `Hello` to itself. Its echo proves that the node may read its requests.
     A hello from another run shows that another box has the same name.
@@ -92,8 +92,8 @@ class RequestSubscription:
         """Do not subscribe again."""
         self._failed_s = math.inf
 
-    def handle(self, event: ConnectionEvent) -> Receipt | None:
-        """Act on an event of the present connection, and return the receipt that it brings, if any."""
+    def handle(self, event: ConnectionEvent) -> Receipt | RemoteRequest | None:
+        """Act on an event of the present connection, and return the centre's message that it brings, if any."""
         match event:
             case Connected():
                 self._schedule()
@@ -134,13 +134,13 @@ class RequestSubscription:
         self._hello_id = None
         self._due_s = math.inf
 
-    def _read(self, received: Received) -> Receipt | None:
+    def _read(self, received: Received) -> Receipt | RemoteRequest | None:
         try:
             message = REQUEST.validate_json(received.payload)
         except ValidationError:
             return None
-        if isinstance(message, Receipt):
-            self._has_receipt = True
+        self._has_receipt |= isinstance(message, Receipt)
+        if not isinstance(message, Hello):
             return message
         if message == self._hello:
             self.has_echo = True

@@ -18,8 +18,10 @@ from drone_edge.config.node_name import keep_node_name
 from drone_edge.config.settings import Settings
 from drone_edge.contract import AlertEvent, Info
 from drone_edge.core.errors import DroneEdgeError, InputError
+from drone_edge.core.options import Remote
 from drone_edge.delivery.publisher import Publisher
 from drone_edge.evidence.clip_folder import ClipFolder
+from drone_edge.evidence.clip_server import ClipServer
 from drone_edge.evidence.clips import ClipRecorder
 from drone_edge.model.file import Model
 from drone_edge.service import systemd
@@ -82,8 +84,11 @@ class _Node:
         addresses = [source.address for source in sources.values()]
         devices = DeviceRegistry(settings.state_dir / "devices.json", BOOT_ID, addresses)
         keep_node_name(settings.node, settings.state_dir)
-        self._publisher = Publisher(settings, broker, on_alert, self._time_alert)
         self._clip_folder = ClipFolder(settings.state_dir / "clips", settings.clips_mb * 1_000_000)
+        if settings.remote != Remote.OFF and not settings.clips_mb:
+            log.warning("there is no video for the console to view, because clips_mb is 0")
+        clip_server = ClipServer(settings.remote, self._clip_folder)
+        self._publisher = Publisher(settings, broker, on_alert, self._time_alert, clip_server.answer)
         self._workers = [self._make_worker(Camera(name, source, devices)) for name, source in sources.items()]
         self._views = ViewKeeper(
             {w.camera.name: (w.sight, self._view_file(w.camera)) for w in self._workers if w.sight.is_fixed}
@@ -121,6 +126,7 @@ class _Node:
     def _make_worker(self, camera: Camera) -> CameraWorker:
         model = self._models.loaded.for_camera(camera.name, builds_in_background=self._builds_in_background)
         clips = ClipRecorder(camera.name, self._clip_folder) if self._settings.clips_mb else None
+        camera.recorder = clips
         reporter = CameraReporter(camera.name, self._publisher, model.events, clips)
         table = self._settings.camera_named(camera.name)
         is_encoded = camera.source.is_on_network or camera.source.kind == "file"
@@ -224,4 +230,5 @@ class _Node:
             labels=list(model.spec.labels),
             cameras={worker.camera.name: str(worker.camera.source) for worker in self._workers},
             pose=self._settings.poses,
+            remote=self._settings.remote.value,
         )

@@ -60,7 +60,7 @@ class CameraReporter:
                 self.snapshots.offer(result.frame.image, boxes)
             self.close_ups.offer(result.frame, result.open_alerts)
             if self.clips:
-                self.clips.offer(result.frame, result.alerts)
+                self.clips.add_result(result)
 
     def change_builder(self, builder: EventBuilder) -> None:
         """Name another model in the alerts from now on."""
@@ -73,6 +73,8 @@ class CameraReporter:
             now = Timestamp.now()
             self._send_alerts([alert.ended(now) for alert in self._open_alerts])
             self._open_alerts = ()
+            if self.clips:
+                self.clips.end_tracks()
 
     def close(self) -> None:
         """End the open alerts, and report nothing further."""

@@ -101,3 +101,10 @@ def test_a_cameras_own_password_beats_the_shared_one(tmp_path, monkeypatch):
 def test_every_option_of_run_is_a_setting():
     options = {option.name for option in get_command(app).commands["run"].params}
     assert options - {"config"} <= set(Settings.model_fields)
+
+
+def test_viewing_turns_recording_on_unless_the_size_is_given():
+    chosen = [{}, {"remote": "view"}, {"remote": "view", "clips_mb": 0}]
+    assert [load_settings(options, None).clips_mb for options in chosen] == [0, 2000, 0]
+    with pytest.raises(InputError, match="remote"):
+        load_settings({"remote": "setup"}, None)

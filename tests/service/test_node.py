@@ -122,14 +122,14 @@ def test_a_hang_ends_the_node(node, monkeypatch, owner, method, message):
 @pytest.mark.parametrize(
     ("broken", "cause"),
     [
-        ("snapshots.snapshot", "the last snapshot failed"),
-        ("clips.thumbnail", "clips are not recorded"),
-        ("clip_folder.write_jpegs", "the last clip was not saved"),
+        ("evidence.snapshots.snapshot", "the last snapshot failed"),
+        ("camera.jpeg_encoder.Chain", "clips are not recorded"),
+        ("evidence.close_ups.close_up", "the last close-up failed"),
+        ("evidence.clip_writer.Muxer", "the last clip was not saved"),
     ],
 )
 def test_a_failure_in_a_snapshot_or_a_clip_is_reported_and_stops_no_detection(node, monkeypatch, broken, cause):
-    monkeypatch.setattr(f"drone_edge.evidence.{broken}", Mock(side_effect=MemoryError))
-    monkeypatch.setattr("drone_edge.evidence.clips.AFTER_S", 0.5)
+    monkeypatch.setattr(f"drone_edge.{broken}", Mock(side_effect=MemoryError))
     running = node(BALL, clips_mb=10)
     report = running.wait_for_health(says(f"cam0: {cause}"))
     assert (report["status"], report["missed_snapshots"]) == ("degraded", "snapshot" in cause)
@@ -266,9 +266,9 @@ def test_a_track_that_does_not_alert_says_why(node, tmp_path):
 
 
 def test_a_clip_is_kept_of_a_new_alert(node, tmp_path):
-    running = node(str(square_video(tmp_path / "a.webm")), clips_mb=1)
+    running = node(str(square_video(tmp_path / "a.webm")), clips_mb=10)
     running.outcome.result(60)
-    (clip,) = (tmp_path / "state/clips").iterdir()
+    (clip,) = (tmp_path / "state/clips").glob("*.mkv")
     assert clip.name == f"00000001-cam0-{running.listener.json('alerts')[0]['data']['track_id']}.mkv"
     assert {frame.image.size for frame in read_frames(clip)} == {(320, 96)}
 

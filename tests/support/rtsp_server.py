@@ -15,6 +15,8 @@ video = f"{source} ! video/x-raw,format=I420,width=320,height=240 ! {payloader} 
 sound = "audiotestsrc is-live=true ! alawenc ! rtppcmapay name=pay{}"
 factory = GstRtspServer.RTSPMediaFactory()
 launch = {"": f"{video} {sound.format(1)}", "only sound": sound.format(0)}.get(quirk, video)
+if quirk.startswith("plays "):
+    launch = f"filesrc location={quirk.removeprefix('plays ')} ! parsebin ! rtph264pay name=pay0 pt=96"
 factory.set_launch(f"( {launch} )")
 if quirk == "only UDP":
     factory.set_protocols(GstRtsp.RTSPLowerTrans.UDP)
