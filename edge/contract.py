@@ -50,7 +50,10 @@ Degrees = Annotated[float, AfterValidator(lambda value: round(value, 3))]
 Score = Annotated[float, Field(ge=0, le=1), AfterValidator(lambda value: round(value, 4))]
 Corners = Annotated[tuple[Pixels, Pixels, Pixels, Pixels], Field(description="x1, y1, x2, y2 in the frame's pixels")]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
-TimedBox = tuple[Annotated[float, AfterValidator(lambda value: round(value, 3))], Pixels, Pixels, Pixels, Pixels]
+_Bounded = Annotated[float, Field(ge=-1e6, le=1e6)]
+_Seconds = Annotated[_Bounded, AfterValidator(lambda value: round(value, 3))]
+_Coordinate = Annotated[_Bounded, AfterValidator(lambda value: round(value, 1))]
+TimedBox = tuple[_Seconds, _Coordinate, _Coordinate, _Coordinate, _Coordinate]
 
 
 def utc(unix_s: float) -> datetime:
@@ -355,8 +358,6 @@ class ClipHeader(Payload):
 
 class ClipNote(Payload):
     """Each further line of a clip's notes."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
 
     boxes: dict[Text, list[TimedBox]] = Field(description="By track id: seconds into the video, x1, y1, x2, y2")
     frames_left_out: int = Field(default=0, description="Since the line before")

@@ -2,9 +2,11 @@
 
 import json
 import os
+import subprocess
 import threading
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +16,7 @@ from drone_edge.centre.console import video_download, video_store
 from drone_edge.centre.console.videos import VideoLibrary
 from drone_edge.centre.triangulation import TrackKey
 from drone_edge.contract import ChunkRequest
+from drone_edge.demo.mosquitto import free_port
 from drone_edge.evidence.clip_folder import ClipFolder
 from tests.support.alerts import BUILDER, alert
 from tests.support.media import wait_until
@@ -69,6 +72,20 @@ def test_a_clip_arrives_whole_within_the_brokers_limit_and_is_there_after_a_rest
         library.delete([A])
         assert library.video(video.id) is None
         wait_until(lambda: not (video.path.exists() or video.original.exists()))
+
+
+def test_the_shipped_access_rules_let_video_through(site, broker, tmp_path):
+    rules = (Path(__file__).parents[2] / "systemd/site/acl").read_text()
+    (tmp_path / "acl").write_text(rules.replace("@SITE@", "airport"))
+    (tmp_path / "users").write_text("north-3:secret\ncentre:secret\n")
+    subprocess.run(["mosquitto_passwd", "-U", tmp_path / "users"], check=True)
+    listener = f"listener {(port := free_port())} 127.0.0.1\nprotocol websockets\nsocket_domain ipv4"
+    broker.start(f"acl_file {tmp_path}/acl\npassword_file {tmp_path}/users\n{listener}")
+    with (
+        serving(f"ws://north-3:secret@127.0.0.1:{port}", tmp_path / "node"),
+        site.library(f"ws://centre:secret@127.0.0.1:{port}") as library,
+    ):
+        assert fetch(library, A).state == "stored"
 
 
 @pytest.mark.parametrize("broken", ["console", "node", "link"])

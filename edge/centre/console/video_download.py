@@ -6,6 +6,7 @@ import os
 import sqlite3
 import time
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -16,6 +17,7 @@ from drone_edge.contract import MAX_CHUNK_BYTES, ChunkRequest, ClipHeader, ClipN
 MIN_CHUNK_BYTES = 2000
 CHUNK_S = 0.1  # how long a chunk may keep a link busy, and so how long an alert may wait behind it
 ANSWER_S = 3.0
+_MAX_NOTES = 10_000  # lines
 _READ_BYTES = 1 << 20
 
 
@@ -87,7 +89,7 @@ class Download:
             file.seek(self.clip["video_bytes"])
             with suppress(ValidationError):
                 header = ClipHeader.model_validate_json(file.readline())
-            for line in file if header else ():
+            for line in islice(file, _MAX_NOTES if header else 0):
                 with suppress(ValidationError):
                     for track_id, more in ClipNote.model_validate_json(line).boxes.items():
                         boxes.setdefault(track_id, []).extend(more)

@@ -167,7 +167,7 @@ class VideoLibrary:
         match clip["state"]:
             case "listed":
                 with suppress(OSError):
-                    video = replace(video, fraction=min(original.stat().st_size / clip["size_bytes"], 1.0))
+                    video = replace(video, fraction=min(original.stat().st_size / max(clip["size_bytes"], 1), 1.0))
                 return self._with_obstacle(replace(video, reason="The video is on its way from the node."))
             case "fetched":
                 return replace(video, fraction=1.0, reason="The video is being made ready to play.")
