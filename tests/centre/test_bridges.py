@@ -1,10 +1,8 @@
 import json
 import socket
 import ssl
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from xml.etree import ElementTree
 
 import jinja2
@@ -12,27 +10,15 @@ import pytest
 
 from drone_edge.broker import Broker
 from drone_edge.centre.bridges import tak
-from drone_edge.centre.bridges.relay import run_bridges
+from drone_edge.centre.bridges.home_assistant import HomeAssistantBridge
 from drone_edge.core.errors import InputError
+from tests.support.bridges import bridging
 from tests.support.centre import NODE, event, health, sight
 from tests.support.command import COMMAND, started
 from tests.support.fleet import certify
 from tests.support.media import wait_until
 
 WEST, EAST = (sight((x, 0, 0), (0, 260, 40)) for x in (-150, 150))
-
-
-@contextmanager
-def bridging(broker, url=None, home_assistant=False):
-    stop = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(
-            run_bridges, Broker.parse(broker.url), None, url and tak.TakBridge(url), home_assistant, stop
-        )
-        try:
-            yield running
-        finally:
-            stop.set()
 
 
 def events_from(connection):
@@ -49,7 +35,7 @@ def test_tak_gets_a_line_then_an_unknown_uav_and_outlives_its_server(broker, mon
     node = broker.listen("none")
     with (
         socket.create_server(("127.0.0.1", 0)) as server,
-        bridging(broker, f"tcp://127.0.0.1:{server.getsockname()[1]}"),
+        bridging(broker, tak.TakBridge(f"tcp://127.0.0.1:{server.getsockname()[1]}")),
     ):
         with server.accept()[0] as connection:
             node.publish(*event(node="a/old", time_s=time.time() - 900, **EAST))
@@ -99,7 +85,10 @@ def test_a_bad_tak_address_is_refused(url):
 
 def test_tls_without_a_certificate_is_refused(broker):
     broker.start()
-    with bridging(broker, f"tls://127.0.0.1:{broker.port}") as running, pytest.raises(InputError, match="CLIENT_CERT"):
+    with (
+        bridging(broker, tak.TakBridge(f"tls://127.0.0.1:{broker.port}")) as running,
+        pytest.raises(InputError, match="CLIENT_CERT"),
+    ):
         running.result(60)
 
 
@@ -113,7 +102,7 @@ def test_a_bad_certificate_from_the_server_is_retried(broker, tmp_path, monkeypa
     accepted = []
     with (
         socket.create_server(("127.0.0.1", 0)) as server,
-        bridging(broker, f"tls://127.0.0.1:{server.getsockname()[1]}") as running,
+        bridging(broker, tak.TakBridge(f"tls://127.0.0.1:{server.getsockname()[1]}")) as running,
     ):
         server.settimeout(30)
         for name in ("good", "bad", "good"):
@@ -140,7 +129,7 @@ def test_home_assistant_discovers_a_node_and_follows_it(broker):
             if latest.get(config["availability_topic"]) == b"online" and latest[config["state_topic"]]
         }
 
-    with bridging(broker, home_assistant=True):
+    with bridging(broker, HomeAssistantBridge(Broker.parse(broker.url))):
         wait_until(lambda: home.messages)
         for message, expected in [
             (health(), ["OFF", "OFF", "quiet"]),
@@ -154,6 +143,6 @@ def test_home_assistant_discovers_a_node_and_follows_it(broker):
             home.publish(*message)
             wait_until(lambda expected=expected: list(entities().values()) == expected)
     wait_until(lambda: entities() == {})
-    with bridging(broker, home_assistant=True):  # the first node was retired meanwhile
+    with bridging(broker, HomeAssistantBridge(Broker.parse(broker.url))):  # the first node was retired meanwhile
         wait_until(lambda: sum(message.payload == b"online" for message in home.messages) == 2)
         assert entities() == {}

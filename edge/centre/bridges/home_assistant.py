@@ -14,8 +14,9 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from drone_edge.broker import Broker
-from drone_edge.centre.airspace import Airspace, OpenTrack
-from drone_edge.centre.node_registry import NodeRegistry, NodeState
+from drone_edge.centre.airspace import OpenTrack
+from drone_edge.centre.bridges.situation import Situation
+from drone_edge.centre.node_registry import NodeState
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,8 @@ _ENTITIES: dict[str, tuple[str, dict[str, Any]]] = {
 
 class HomeAssistantBridge:
     """Publishes the nodes' states. Every message is retained, so Home Assistant may start at any time."""
+
+    name = "Home Assistant"
 
     def __init__(self, broker: Broker) -> None:
         # Each run has its own, so the device of a node that was removed between two runs stays unavailable.
@@ -46,18 +49,21 @@ class HomeAssistantBridge:
         client.reconnect_delay_set(1, 5)
         client.on_connect = self._on_connect
         client.on_publish = self._on_publish
-        client.loop_start()
+        self._is_started = False
 
-    def publish(self, registry: NodeRegistry, airspace: Airspace, now_s: float) -> None:
+    def update(self, situation: Situation) -> None:
         """Publish what has changed, or everything after a reconnection. Clear the topics of removed nodes."""
+        if not self._is_started:
+            self._client.loop_start()
+            self._is_started = True
         if not self._client.is_connected():
             return
         tracks_by_node = defaultdict(list)
-        for key, track in airspace.tracks.items():
+        for key, track in situation.airspace.tracks.items():
             tracks_by_node[key.node].append(track)
         wanted = {self._availability_topic: "online"}
-        for node, record in registry.nodes.items():
-            wanted.update(self._device_messages(node, *record.state(now_s), tracks_by_node[node]))
+        for node, record in situation.registry.nodes.items():
+            wanted.update(self._device_messages(node, *record.state(situation.now_s), tracks_by_node[node]))
         connection_id = self._connection_id  # read once, as paho's thread changes it
         is_new_connection = connection_id != self._sent_connection_id
         self._sent_connection_id = connection_id
@@ -66,7 +72,7 @@ class HomeAssistantBridge:
                 self._client.publish(topic, wanted.get(topic, ""), qos=1, retain=True)
         self._sent = wanted
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._client.disconnect(ReasonCode(PacketTypes.DISCONNECT, "Disconnect with will message"))
         self._client.loop_stop()
 

@@ -4,57 +4,79 @@ import asyncio
 import logging
 import threading
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from typing import Protocol
 
 from drone_edge.broker import Broker
-from drone_edge.centre.airspace import Airspace
-from drone_edge.centre.bridges import cot
-from drone_edge.centre.bridges.home_assistant import HomeAssistantBridge
+from drone_edge.centre.bridges.situation import Situation
 from drone_edge.centre.bridges.tak import TakBridge
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Alert, Gap, Message, Unreadable
-from drone_edge.centre.node_registry import NodeRegistry
+from drone_edge.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
 UPDATE_INTERVAL_S = 0.25
 
 
-def run_bridges(
-    broker: Broker, site: str | None, tak: TakBridge | None, home_assistant: bool, stop: threading.Event
-) -> None:
-    """Run the chosen bridges until `stop` is set."""
-    with ExitStack() as stack:
-        consumer = stack.enter_context(Consumer(broker, site=site, everything=True))
+class Bridge(Protocol):
+    """Passes the situation on to one other system."""
+
+    name: str
+
+    def update(self, situation: Situation) -> None:
+        """Take the situation, without waiting. Connect if need be. Raise `InputError` if the bridge can never work."""
+
+    async def close(self) -> None: ...
+
+
+def run_bridges(broker: Broker, site: str | None, bridges: Sequence[Bridge], stop: threading.Event) -> None:
+    """Run the bridges until `stop` is set, or none can work. Then raise the error of any that could not."""
+    with Consumer(broker, site=site, everything=True) as consumer:
         consumer.require_subscription()
-        assistant = stack.enter_context(closing(HomeAssistantBridge(broker))) if home_assistant else None
         log.info("bridging %s", broker)
-        asyncio.run(_relay(consumer, tak, assistant, stop))
+        asyncio.run(_relay(consumer, bridges, stop))
 
 
-async def _relay(
-    consumer: Consumer, tak: TakBridge | None, assistant: HomeAssistantBridge | None, stop: threading.Event
-) -> None:
-    airspace = Airspace()
-    registry = NodeRegistry()
-    tak_task = asyncio.ensure_future(tak.run() if tak else asyncio.Future())
-    while not stop.is_set():
-        done, _ = await asyncio.wait([tak_task], timeout=UPDATE_INTERVAL_S)
-        if done:
-            await tak_task  # raises its error
-        with consumer.batch(timeout_s=0, limit=10_000) as messages:
-            for message in messages:
-                registry.update(message)
-                # A test alert may end at once, and has to stay long enough to be seen.
-                is_end_of_test = isinstance(message, Alert) and message.kind == "end" and message.event.data.test
-                if not is_end_of_test:
-                    airspace.update(message)
-                _log_problem(message, has_tak=tak is not None)
-        fixes = airspace.fixes(time.time())
-        if tak:
-            tak.events = cot.events(airspace.tracks, fixes)
-        if assistant:
-            assistant.publish(registry, airspace, time.time())
+async def _relay(consumer: Consumer, bridges: Sequence[Bridge], stop: threading.Event) -> None:
+    situation = Situation()
+    has_tak = any(isinstance(bridge, TakBridge) for bridge in bridges)
+    ended: dict[Bridge, InputError] = {}
+    has_crashed: set[Bridge] = set()
+    try:
+        while not stop.is_set() and len(ended) < len(bridges):
+            _read_broker(consumer, situation, has_tak=has_tak)
+            for bridge in (bridge for bridge in bridges if bridge not in ended):
+                try:
+                    bridge.update(situation)
+                except InputError as error:
+                    ended[bridge] = error
+                    if len(ended) < len(bridges):
+                        log.error("the bridge to %s has ended, and the others go on: %s", bridge.name, error)
+                except Exception:  # a bug in one bridge must not end the others
+                    if bridge not in has_crashed:
+                        log.exception("the bridge to %s has failed; retrying", bridge.name)
+                    has_crashed.add(bridge)
+            await asyncio.sleep(UPDATE_INTERVAL_S)
+    finally:
+        await asyncio.gather(*(bridge.close() for bridge in bridges))
+    if ended:
+        raise next(iter(ended.values()))
+
+
+def _read_broker(consumer: Consumer, situation: Situation, *, has_tak: bool) -> None:
+    """Bring the situation up to date with the messages that have arrived."""
+    with consumer.batch(timeout_s=0, limit=10_000) as messages:
+        for message in messages:
+            situation.registry.update(message)
+            # A test alert may end at once, and has to stay long enough to be seen.
+            is_end_of_test = isinstance(message, Alert) and message.kind == "end" and message.event.data.test
+            if not is_end_of_test:
+                situation.airspace.update(message)
+            _log_problem(message, has_tak=has_tak)
+    situation.fixes = situation.airspace.fixes(time.time())
+    situation.broker_fault = consumer.fault
+    situation.now_s = time.time()
 
 
 def _log_problem(message: Message, *, has_tak: bool) -> None:

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 
 import pytak
 
-from drone_edge.centre.bridges.cot import STALE_S, CotEvent, deletion_xml
+from drone_edge.centre.bridges.cot import STALE_S, CotEvent, deletion_xml, events
+from drone_edge.centre.bridges.situation import Situation
 from drone_edge.core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -23,10 +24,9 @@ _SCHEMES = {"tcp": "tcp", "tls": "tls", "udp": "udp+wo", "udp+wo": "udp+wo"}  # 
 
 
 class TakBridge:
-    """Keeps a TAK map showing `events`, which may be set at any time.
+    """Keeps a TAK map showing the situation. After an outage it sends the current events, and nothing older."""
 
-    After an outage it sends the current events, and nothing older.
-    """
+    name = "TAK"
 
     def __init__(self, url: str) -> None:
         try:
@@ -38,12 +38,25 @@ class TakBridge:
             raise InputError("--tak is tcp://, tls:// or udp://, then host:port") from None
         settings = {name: value for name, value in os.environ.items() if name.startswith("PYTAK_")}
         self._config = settings | {"COT_URL": self._url}
-        self.events: dict[str, CotEvent] = {}
+        self._events: dict[str, CotEvent] = {}
         self._sent: dict[str, tuple[CotEvent, float]] = {}
         self._fault = ""
         self._has_connected = False
+        self._task: asyncio.Task[None] | None = None
 
-    async def run(self) -> None:
+    def update(self, situation: Situation) -> None:
+        """Set the events to send. Raise the error that has ended the sending, which the next call starts again."""
+        self._events = events(situation.airspace.tracks, situation.fixes)
+        task = self._task = self._task or asyncio.create_task(self._run())
+        if task.done():
+            self._task = None
+            task.result()
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _run(self) -> None:
         """Send the events until cancelled, and reconnect when needed."""
         while True:
             try:
@@ -83,15 +96,15 @@ class TakBridge:
                 reading.cancel()
 
     async def _send_changes(self, sender: Any, connected_s: float) -> None:
-        events = self.events
+        current = self._events
         now_s = time.monotonic()
-        for uid, event in events.items():
+        for uid, event in current.items():
             sent, sent_s = self._sent.get(uid, (None, 0.0))
             needs_refresh = sent_s < max(connected_s, now_s - STALE_S / 3)
             if event != sent or needs_refresh:
                 await sender.send_data(event.to_xml(uid))
                 self._sent[uid] = event, now_s
-        for uid in self._sent.keys() - events.keys():
+        for uid in self._sent.keys() - current.keys():
             await sender.send_data(deletion_xml(uid, self._sent[uid][0]))
             del self._sent[uid]
 
