@@ -215,7 +215,7 @@ def test_a_bad_address_is_named_by_its_place(url, root_log):
 
 def test_a_file_of_addresses_is_read_as_people_save_it(tmp_path):
     path = tmp_path / "notify.txt"
-    path.write_bytes("\ufeff# Guards\r\n\r\n json://127.0.0.1/a \r\njson://127.0.0.1/b".encode())
+    path.write_bytes("\ufeff# Guards\r\n\r\n json://127.0.0.1/a  # day\r\njson://127.0.0.1/b".encode())
     names = [target.name for target in read_targets(["json://127.0.0.1/a"], [path])]
     assert names == ["JSON (notify.txt, line 3)", "JSON (notify.txt, line 4)"]
     for text, problem in [("# none\n", "has no address"), ("\nhttps://example.org/Hidden", "line 2 is not")]:

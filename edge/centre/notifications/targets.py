@@ -107,8 +107,8 @@ def read_targets(urls: Sequence[str], files: Sequence[Path]) -> list[Target]:
     for path in files:
         if ":/" in str(path):
             raise InputError("--notify-file takes a file; give an address with --notify")
-        lines = enumerate(map(str.strip, read_text(path).splitlines()), 1)
-        found = [(line, f"{path.name}, line {number}") for number, line in lines if line and not line.startswith("#")]
+        lines = [re.split(r"(?:^|\s)#", line)[0].strip() for line in read_text(path).splitlines()]
+        found = [(line, f"{path.name}, line {number}") for number, line in enumerate(lines, 1) if line]
         if not found:
             raise InputError(f"{path} has no address; write one on each line")
         addresses += found
