@@ -140,7 +140,8 @@ def measure_cost(scene: Path) -> None:
     frames = list(host.drone_frames(3))
     results, _ = host.record(frames)
     host_ms = min(host.host_ms(frames, results) for _ in range(3))
-    for name, repeats in {"new in every frame": 1, "new every 2 s": 60, "new every 4 s": 120}.items():
+    for repeats in (1, 60, 120, 300):
+        name = f"new every {repeats / 30:g} s" if repeats > 1 else "new in every frame"
         cost_ms = min(checks_ms(scene, repeats) for _ in range(3))
         print(f"{name}: {cost_ms:.3f} ms a frame, which is {cost_ms / host_ms:.1%} of the host's {host_ms:.2f} ms")
 

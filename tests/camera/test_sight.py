@@ -87,6 +87,33 @@ def test_whole_frames_are_not_read_while_each_key_frame_brings_new_noise(monkeyp
     assert not checksums.called
 
 
+def freeze_states(check, changes, fps, first=0):
+    """Feeds a still scene, whose noise is the same in frames with the same number in `changes`."""
+    draw = noisy(SCENE)
+    for number, change in enumerate(changes, first):
+        check.update(frame_of(draw(change), number, fps).image, number / fps, ())
+        yield check.is_frozen
+
+
+@pytest.mark.parametrize(("interval", "fps"), [(3 * 15, 15), (61, 15), (7 * 4, 4), (10 * 15, 15)])
+def test_a_long_key_frame_interval_is_learnt_and_a_freeze_is_still_noticed(monkeypatch, interval, fps):
+    check, learnt = frozen.FreezeCheck(is_encoded=True), 2 * interval + fps
+    list(freeze_states(check, [number // interval for number in range(learnt)], fps))
+    monkeypatch.setattr(frozen, "_checksums", checksums := Mock(wraps=frozen._checksums))
+    later = [*range(100, 100 + fps), *(200 + number // interval for number in range(2 * interval))]
+    assert not any(freeze_states(check, later, fps, learnt))
+    assert not checksums.called
+    assert list(freeze_states(check, [300] * (interval + 5 * fps), fps, learnt + len(later)))[-1]
+
+
+@pytest.mark.parametrize(("frozen_s", "live_s", "is_encoded"), [(8, 1, True), (12, 0, True), (5, 0, False)])
+def test_freezes_that_recur_are_not_taken_for_key_frames(frozen_s, live_s, is_encoded):
+    period = 4 * (frozen_s + live_s)
+    changes = [min(number, number // period * period + 4 * live_s) for number in range(4 * period)]
+    found = list(freeze_states(frozen.FreezeCheck(is_encoded=is_encoded), changes, 4))
+    assert found[period - 1 :: period] == [True] * 4
+
+
 def test_a_camera_that_fills_its_frame_rate_with_repeats_is_not_frozen():
     assert set(sights(lambda number: noisy(SKY)(number // 30), seconds=10)) == {"ok"}
 

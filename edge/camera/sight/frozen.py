@@ -19,7 +19,8 @@ _SAMPLE_BYTES = 400
 _SAMPLE_EVERY_S = 0.25
 # Whole frames are read once the sample has repeated for this long. A still scene may repeat until the next key frame.
 _QUIET_S = 0.5
-_QUIET_ENCODED_S = 2.5
+_USUAL_KEY_INTERVAL_S = 2.0
+_MAX_KEY_INTERVAL_S = 10.0
 _MOVED_PX = 40  # the digits of a clock may be tracked too, but stay nearer than this
 
 
@@ -48,7 +49,8 @@ class FreezeCheck:
         self._sample = _RecentHashes()
         self._middle = _RecentHashes()
         self._whole = _RecentHashes()
-        self._quiet_s = _QUIET_ENCODED_S if is_encoded else _QUIET_S
+        self._key_interval_s = _USUAL_KEY_INTERVAL_S if is_encoded else 0.0
+        self._last_repeat_s = 0.0  # how long the sample last repeated, if a key frame may have ended that
         self._sampled_s = -math.inf
         self._sample_changed_s = math.inf
         self._middle_changed_s = -math.inf
@@ -58,7 +60,7 @@ class FreezeCheck:
 
     def update(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection]) -> None:
         """Check the next frame. A track that moves shows that the picture is live."""
-        if time_s - self._sample_changed_s >= self._quiet_s:
+        if time_s - self._sample_changed_s >= max(self._key_interval_s, self._last_repeat_s) + _QUIET_S:
             self._compare_pixels(image, time_s, tracks)
         else:
             self._note_change(time_s)
@@ -68,12 +70,21 @@ class FreezeCheck:
         self.is_frozen = self.unchanged_s >= FROZEN_S and self._is_long_enough(image, time_s)
 
     def _compare_sample(self, image: ImageBuffer, time_s: float) -> None:
-        self._sampled_s = time_s
         middle = _middle(image)
         step = max(math.isqrt(middle.size // _SAMPLE_BYTES), 1)
         # The samples skip frames, so one may be new although the whole frame is known.
-        if self._sample.add(middle[::step, ::step]) and self._middle_changed_s == time_s:
+        if self._sample.add(middle[::step, ::step]) and self._middle_changed_s > self._sampled_s:
+            self._learn_key_interval(time_s - self._sample_changed_s)
             self._sample_changed_s = time_s
+        self._sampled_s = time_s
+
+    def _learn_key_interval(self, repeat_s: float) -> None:
+        """Expect the next repeat to last as long as this one. Two in a row of one length are the key-frame interval."""
+        if not (self._is_encoded and 0 < repeat_s < _MAX_KEY_INTERVAL_S + _QUIET_S):
+            repeat_s = 0.0
+        if abs(repeat_s - self._last_repeat_s) < _QUIET_S:
+            self._key_interval_s = max(self._key_interval_s, repeat_s)
+        self._last_repeat_s = repeat_s
 
     def _compare_pixels(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection]) -> None:
         top, middle, bottom = _checksums(image, _margin(image))
