@@ -9,6 +9,7 @@ import typer
 
 from drone_edge.cli import (
     accept_view,
+    add_user,
     augment,
     bench,
     bridge,
@@ -31,7 +32,8 @@ from drone_edge.cli import (
 from drone_edge.core.errors import DroneEdgeError
 
 _NODE_COMMANDS = {"run", "bench", "demo"}
-_EXTRAS = {"export": "export", "console": "centre", "bridge": "centre", "demo": "centre"}  # by command
+# The extra that each command needs.
+_EXTRAS = {"export": "export", "console": "centre", "add-user": "centre", "bridge": "centre", "demo": "centre"}
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -52,6 +54,7 @@ for _command in (
     test_alert.test_alert,
     watch.watch,
     console.console,
+    add_user.add_user,
     bridge.bridge,
     demo.demo,
 ):

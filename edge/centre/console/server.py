@@ -12,7 +12,7 @@ from pathlib import Path
 from aiohttp import web
 
 from drone_edge.broker import Broker, is_loopback
-from drone_edge.centre.console.auth import Auth, read_users
+from drone_edge.centre.console.auth import Auth
 from drone_edge.centre.console.history import History
 from drone_edge.centre.console.hub import Hub
 from drone_edge.centre.console.routes import make_app
@@ -73,12 +73,12 @@ def run_console(
     on_message: Callable[[Message], None] = lambda _: None,
 ) -> None:
     """Serve the console until `stop` is set. `on_ready` is given the page's address."""
-    users = read_users(options.users) if options.users else {}
+    auth = Auth(options.users, folder)
     tls = options.tls()
     history_file = folder / "history.sqlite"
 
     async def serve(hub: Hub) -> None:
-        app = make_app(hub, Auth(users, folder / "login.key"), history_file)
+        app = make_app(hub, auth, history_file)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
