@@ -25,7 +25,9 @@ class ViewFile:
     def __init__(self, state_dir: Path, camera: str, address: str = "", pose: Pose | None = None) -> None:
         self.path = state_dir / "views" / f"{camera}.npz"
         self.acceptance = state_dir / "views" / f"{camera}.accepted"  # its presence is the request
-        self._key = hashlib.sha256(ascii((address, pose and pose.model_dump())).encode()).hexdigest()
+        # Files that were written before a pose had these fields must keep their key.
+        unused = {name for name in ("roll_deg", "distortion") if pose and not getattr(pose, name)}
+        self._key = hashlib.sha256(ascii((address, pose and pose.model_dump(exclude=unused))).encode()).hexdigest()
 
     def load(self) -> UsualView:
         """Return the stored view, or an empty one if there is none that can be used."""
