@@ -1,0 +1,175 @@
+"""How far each camera can find a drone, where two cameras can give a fix, and the gaps in a site.
+
+Buildings and hills are not known here, so nothing hides a drone.
+"""
+
+import math
+from collections.abc import Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from pydantic import BaseModel, Field
+from shapely.geometry.base import BaseGeometry
+
+from drone_edge.centre import geodesy
+from drone_edge.centre.triangulation import MAX_RANGE_M, MIN_ANGLE_DEG, MIN_RANGE_M
+from drone_edge.core.pose import Pose, Position
+
+DRONE_M = 0.35
+MIN_DRONE_PX = 8.0  # what docs/deploy.md says to plan for, with the starter model
+_SAMPLES = 64  # along each edge of a frame, and along each curve
+_RESOLUTION_M = 0.05
+
+# GeoJSON's coordinates of a MultiPolygon. Each polygon is its outer ring and then its holes, in longitude and latitude.
+Polygons = list[list[list[tuple[float, float]]]]
+
+
+class Camera(NamedTuple):
+    """What the coverage needs to know of one camera."""
+
+    pose: Pose
+    frame_size: tuple[int, int]
+    range_m: float
+
+
+class Coverage(BaseModel):
+    """The ground above which a drone at one height is found."""
+
+    cameras: dict[str, Polygons] = Field(description="What each camera covers")
+    fixes: Polygons = Field(description="Where two cameras can give a fix")
+    gaps: Polygons = Field(default=[], description="What no camera covers inside the fence")
+    covered_fraction: float | None = Field(default=None, description="Of the fence's area. Null without a fence")
+    fix_fraction: float | None = None
+
+
+def range_m(pose: Pose, frame_width_px: int, smallest_drone_px: float | None, drone_m: float = DRONE_M) -> float:
+    """Return how far a camera can find a drone at its image's centre.
+
+    `smallest_drone_px` is from the camera's health. Pass None for a camera that cannot see.
+    """
+    if smallest_drone_px is None:
+        return 0.0
+    return drone_m * pose.focal_px(frame_width_px) / max(MIN_DRONE_PX, smallest_drone_px)
+
+
+def site_coverage(cameras: Mapping[str, Camera], height_m: float, fence: BaseGeometry | None = None) -> Coverage:
+    """Return the coverage for a drone `height_m` above the lowest camera. `fence` is in longitude and latitude."""
+    if fence is not None and not fence.area:
+        fence = None
+    if cameras:
+        plane = _Plane(min((camera.pose for camera in cameras.values()), key=lambda pose: pose.altitude_m))
+    else:
+        longitude, latitude = fence.bounds[:2] if fence else (0, 0)
+        plane = _Plane(Position(latitude_deg=latitude, longitude_deg=longitude, altitude_m=0))
+    places = {name: plane.place(camera.pose) - (0, 0, height_m) for name, camera in cameras.items()}
+    footprints = {name: _footprint(camera, places[name]) for name, camera in cameras.items()}
+    usable = {
+        name: footprint & _disc(places[name], MAX_RANGE_M) - _disc(places[name], MIN_RANGE_M)
+        for name, footprint in footprints.items()
+    }
+    overlaps = [(_area(usable[a] & usable[b]), places[a], places[b]) for a, b in combinations(cameras, 2)]
+    fixes = shapely.union_all([_wide_angle_part(*overlap) for overlap in overlaps if overlap[0]])
+    coverage = Coverage(
+        cameras={name: plane.polygons(footprint) for name, footprint in footprints.items()},
+        fixes=plane.polygons(fixes),
+    )
+    if fence:
+        inside = _repair(shapely.transform(fence, plane.to_metres))
+        gaps = inside - shapely.union_all(list(footprints.values()))
+        coverage.gaps = plane.polygons(gaps)
+        coverage.covered_fraction = round(1 - gaps.area / inside.area, 4)
+        coverage.fix_fraction = round((inside & fixes).area / inside.area, 4)
+    return coverage
+
+
+class _Plane:
+    """An equirectangular map around one position, in metres east and north. It suits a site of some kilometres."""
+
+    def __init__(self, origin: Position) -> None:
+        self._altitude_m = origin.altitude_m
+        self._origin = np.array([origin.longitude_deg, origin.latitude_deg])
+        beside = geodesy.enu_to_geodetic(origin, np.array([1, 1, 0]))
+        self._metres_per_deg = 1 / self._offsets_deg(np.array([beside.longitude_deg, beside.latitude_deg]))
+
+    def _offsets_deg(self, degrees: np.ndarray) -> np.ndarray:
+        return (degrees - self._origin + 180) % 360 - 180
+
+    def to_metres(self, degrees: np.ndarray) -> np.ndarray:
+        return self._offsets_deg(degrees) * self._metres_per_deg
+
+    def place(self, position: Position) -> np.ndarray:
+        east_north = self.to_metres(np.array([position.longitude_deg, position.latitude_deg]))
+        return np.append(east_north, position.altitude_m - self._altitude_m)
+
+    def polygons(self, geometry: BaseGeometry) -> Polygons:
+        simple = shapely.orient_polygons(geometry.simplify(_RESOLUTION_M))
+        in_degrees = shapely.transform(simple, lambda metres: metres / self._metres_per_deg + self._origin)
+        return [
+            [list(ring.coords) for ring in shapely.get_rings(part)]
+            for part in shapely.get_parts(in_degrees)
+            if part.area
+        ]
+
+
+def _footprint(camera: Camera, place: np.ndarray) -> BaseGeometry:
+    """Return what a camera sees within its range. `place` is its position, measured up from the drone's level."""
+    pose, size, reach_m = camera
+    if not (disc := _disc(place, reach_m)):
+        return disc
+    border = shapely.get_coordinates(shapely.box(0, 0, *size).segmentize(max(size) / _SAMPLES))
+    azimuths, elevations = np.radians([pose.direction((x, y), size) for x, y in border.tolist()]).T
+    rise_m = math.copysign(max(abs(place[2]), _RESOLUTION_M), -place[2])
+    # A ray that never reaches the drone's level is ended so far away that no edge between two cuts the disc.
+    distances_m = 1 / np.maximum(np.tan(elevations) / rise_m, 1 / (10_000 * reach_m))
+    outline = place[:2] + distances_m[:, None] * np.column_stack([np.sin(azimuths), np.cos(azimuths)])
+    view = _repair(shapely.Polygon(outline))
+    # If the frame holds the vertical that points away from that level, its border encloses what is not seen.
+    away = pose.pixel(0, math.copysign(90, -rise_m), size)
+    is_inside_out = away and 0 < away[0] < size[0] and 0 < away[1] < size[1]
+    return _area(disc - view if is_inside_out else disc & view).simplify(_RESOLUTION_M)
+
+
+def _disc(place: np.ndarray, distance_m: float) -> BaseGeometry:
+    """Return the part of the drone's level that is within a distance of a camera."""
+    radius_m = math.sqrt(max(distance_m**2 - place[2] ** 2, 0))
+    return shapely.Point(place[:2]).buffer(radius_m, quad_segs=_SAMPLES // 2)
+
+
+def _wide_angle_part(overlap: BaseGeometry, first: np.ndarray, second: np.ndarray) -> BaseGeometry:
+    """Return the part of an overlap where two cameras' bearings are at least `MIN_ANGLE_DEG` from parallel.
+
+    By the inscribed angle theorem, that is inside a circle through both cameras, as it turns about their baseline.
+    """
+    baseline = second - first
+    if (length_m := math.hypot(*baseline)) < _RESOLUTION_M:
+        return shapely.Polygon()
+    middle = (first + second) / 2
+    radius_m = length_m / 2 / math.sin(math.radians(MIN_ANGLE_DEG))
+    centre_m = radius_m * math.cos(math.radians(MIN_ANGLE_DEG))  # from the baseline
+    angle = math.atan2(baseline[1], baseline[0])
+    along, across = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+    extent_m = np.clip((shapely.get_coordinates(overlap) - middle[:2]) @ along, -2 * radius_m, 2 * radius_m)
+    steps_m = np.linspace(extent_m.min() - _RESOLUTION_M, extent_m.max() + _RESOLUTION_M, _SAMPLES)
+    axial_m = (steps_m * (along @ baseline[:2]) - middle[2] * baseline[2]) / length_m
+    off_axis_squared = steps_m**2 + middle[2] ** 2 - axial_m**2
+    half_chords_m = np.sqrt(np.maximum(radius_m**2 - axial_m**2, 0))
+
+    def within(distances_m: np.ndarray) -> BaseGeometry:
+        """Return the ground that is within these distances of the baseline."""
+        sides = np.sqrt(np.maximum(distances_m**2 - off_axis_squared, 0))[:, None] * across
+        spine = middle[:2] + steps_m[:, None] * along
+        return _repair(shapely.Polygon(np.concatenate([spine + sides, (spine - sides)[::-1]])))
+
+    return _area(overlap & within(centre_m + half_chords_m)) - within(centre_m - half_chords_m)
+
+
+def _repair(polygon: BaseGeometry) -> BaseGeometry:
+    """Return a valid geometry for a polygon that may touch or cross itself."""
+    return shapely.make_valid(polygon, method="structure", keep_collapsed=False)
+
+
+def _area(geometry: BaseGeometry) -> BaseGeometry:
+    """Return an intersection without the lines and points where its shapes only touch."""
+    return geometry if isinstance(geometry, shapely.Polygon | shapely.MultiPolygon) else geometry.buffer(0)
