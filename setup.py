@@ -21,7 +21,7 @@ setup(
         ),
     ],
     package_data={
-        "": ["*.cu", "*.cuh", "*.onnx", "**/*.html", "**/*.js", "**/*.css", "**/*.svg", "py.typed"],
+        "": ["*.cu", "*.cuh", "*.onnx", "**/*.html", "**/*.js", "**/*.css", "**/*.svg", "**/*.kml", "py.typed"],
         "drone_edge.fleet.systemd": ["*", "site/*"],
     },
 )

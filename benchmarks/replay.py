@@ -18,7 +18,7 @@ import numpy as np
 from drone_edge.alerts.engine import AlertKind, TrackAlert
 from drone_edge.alerts.events import EventBuilder
 from drone_edge.broker import Broker
-from drone_edge.centre.console.server import ServerOptions, run_console
+from drone_edge.centre.console.server import ServerOptions, SiteOptions, run_console
 from drone_edge.centre.messages import Alert, Message
 from drone_edge.config.settings import Settings
 from drone_edge.contract import Health, utc
@@ -93,8 +93,8 @@ def console(port: int, folder: Path, on_message: Callable[[Message], None] = lam
     """Run the console on a thread. `on_message` gets each message once it is stored."""
     stop = threading.Event()
     ready = threading.Event()
-    options = {"keep_days": 1, "on_ready": lambda _: ready.set(), "on_message": on_message}
-    arguments = Broker.parse(f"{HOST}:{port}"), folder / "console", ServerOptions(), stop
+    options = {"on_ready": lambda _: ready.set(), "on_message": on_message}
+    arguments = Broker.parse(f"{HOST}:{port}"), folder / "console", ServerOptions(), SiteOptions(), stop
     thread = threading.Thread(target=run_console, args=arguments, kwargs=options)
     thread.start()
     try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drone_edge.centre import geodesy
-from drone_edge.centre.airspace import TIME_ERROR_S
+from drone_edge.centre.open_track import TIME_ERROR_S
 from drone_edge.centre.triangulation import Bearing, Fix, TrackKey, triangulate
 from drone_edge.core.pose import Pose, Position
 
@@ -43,7 +43,7 @@ def simulate(count: int, *, is_synced: bool, seed: int = 0) -> TriangulationResu
             )
             for side_deg in (first_deg, first_deg + rng.uniform(20, 150))
         }
-        for fix in triangulate(tracks):
+        if fix := triangulate(tracks):
             outcomes.append(_score(fix, geodesy.enu_to_geodetic(drone, velocity * fix.time_s)))
     inside, errors_m, stated_m = np.array(outcomes).T
     return TriangulationResult(
@@ -78,8 +78,7 @@ def _simulate_bearings(
 
 def _score(fix: Fix, truth: Position) -> tuple[bool, float, float]:
     """Return whether the fix contains the true position, its horizontal error, and its semi-major axis."""
-    ecef_error = geodesy.geodetic_to_ecef(Position(**vars(fix))) - geodesy.geodetic_to_ecef(truth)
-    enu_error = geodesy.enu_axes(truth) @ ecef_error
+    enu_error = geodesy.geodetic_to_enu(truth, fix.position)
     along = enu_error @ geodesy.enu_direction(fix.major_azimuth_deg, 0)
     across = enu_error @ geodesy.enu_direction(fix.major_azimuth_deg + 90, 0)
     is_inside = math.hypot(along / fix.major_m, across / fix.minor_m) <= 1 and abs(enu_error[2]) <= fix.vertical_m

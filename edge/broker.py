@@ -144,6 +144,13 @@ def _disable_nagle(_client: Any, _data: Any, connection: Any) -> None:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
+def connect_failure(error: BaseException | None) -> str:
+    """Say in plain words why a connection to a broker could not be made."""
+    if isinstance(error, ConnectionRefusedError):
+        return "Connection refused: no broker listens at that address and port"
+    return getattr(error, "strerror", None) or str(error)
+
+
 def is_loopback(host: str) -> bool:
     """Return whether a host is `localhost` or a loopback address."""
     try:

@@ -31,7 +31,7 @@ def _topic_level(name: str) -> str:
     return name
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Remove what could steer a terminal."""
     return "".join(filter(str.isprintable, text))
 
@@ -126,7 +126,7 @@ class AlertEvent(Payload):
             line += f"  bearing {round(data.azimuth_deg, 1) % 360:.1f} deg, elevation {data.elevation_deg:.1f} deg"
         line += f"  in {', '.join(data.zones)}" if data.zones else ""
         line += "  (test)" if data.test else ""
-        return _printable(line)
+        return printable(line)
 
 
 class DetectedObject(Payload):
@@ -261,7 +261,7 @@ class Receipt(Payload):
 
     type: Literal["receipt"] = "receipt"
     session: Name = Field(description="The reply goes to replies/<session>")
-    consumer: Annotated[str, AfterValidator(lambda name: _printable(name[:100]))]
+    consumer: Annotated[str, AfterValidator(lambda name: printable(name[:100]))]
     stored: list[SequenceRange] = Field(default=[], max_length=MAX_RANGES)
     request: ReplayRequest | None = None
 

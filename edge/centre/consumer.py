@@ -14,7 +14,18 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from drone_edge.broker import Broker
-from drone_edge.centre.messages import Alert, Gap, Message, MessageParser, Report, Snapshot, node_of, read_reply
+from drone_edge.centre.incidents import incident_topic
+from drone_edge.centre.messages import (
+    Alert,
+    Gap,
+    Incident,
+    Message,
+    MessageParser,
+    Report,
+    Snapshot,
+    node_of,
+    read_reply,
+)
 from drone_edge.centre.receipts import ReceiptSender
 from drone_edge.centre.session import Session
 from drone_edge.centre.subscriber import WINDOW, RawMessage, Subscriber, Topics
@@ -47,6 +58,7 @@ class Consumer:
 
     It connects in the background, and reconnects by itself. Only one thread may read it.
     With a `session` file it confirms the alerts to their nodes under its `name`, and asks for those that it lacks.
+    With `incidents`, it also receives what the console says of each incident.
     Consumers of one `group` share the alerts between them, so none of them can do that, or detect a gap.
     """
 
@@ -59,6 +71,7 @@ class Consumer:
         node: str | None = None,
         group: str | None = None,
         everything: bool = False,
+        incidents: bool = False,
         name: str | None = None,
     ) -> None:
         names = _checked_names(site=site, node=node, group=group)
@@ -72,7 +85,7 @@ class Consumer:
         self._connection_id = 0
         self._gaps_checked_s = time.monotonic()
         self._sent_s = 0.0
-        topics = self._topics(_ALL_QOS_BY_TOPIC if everything else _DEFAULT_QOS_BY_TOPIC, names)
+        topics = self._topics(_ALL_QOS_BY_TOPIC if everything else _DEFAULT_QOS_BY_TOPIC, names, incidents)
         self._subscriber = Subscriber(broker, topics, self._session.client_id, is_persistent=bool(session))
         full_name = f"{name or Path(sys.argv[0]).name} on {socket.gethostname()}"
         self._receipts = ReceiptSender(self._session, full_name, self._publish_receipt, wants_info=everything)
@@ -131,10 +144,12 @@ class Consumer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _topics(self, qos_by_topic: dict[str, int], names: dict[str, str]) -> Topics:
+    def _topics(self, qos_by_topic: dict[str, int], names: dict[str, str], incidents: bool) -> Topics:
         node_topic = f"{ROOT}/{names.get('site', '+')}/{names.get('node', '+')}"
         group_prefix = f"$share/{names['group']}/" if "group" in names else ""
         nodes = {f"{group_prefix if qos else ''}{node_topic}/{topic}": qos for topic, qos in qos_by_topic.items()}
+        if incidents:
+            nodes[group_prefix + incident_topic(names.get("site", "+"))] = 1
         probe = f"{ROOT}/{names.get('site', CENTRE_LEVEL)}/{CENTRE_LEVEL}/requests"
         replies = f"{node_topic}/replies/{self._session.client_id}" if self._confirms else None
         return Topics(nodes, probe, replies, self._session.outdated_topics([*nodes, probe, *filter(None, [replies])]))
@@ -155,7 +170,7 @@ class Consumer:
             return list(self._note_reply(node_of(raw.topic), item.reply, raw.received_s))
         message = self._parser.read(raw.topic, raw.payload, raw.received_s, is_retained=raw.is_retained)
         match message:
-            case Alert() if not self._session.is_new(message):
+            case Alert() | Incident() if not self._session.is_new(message):
                 return []
             case Alert() if not self._is_shared:
                 self._note_alert(message, is_replayed=item.is_replayed)

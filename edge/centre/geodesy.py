@@ -53,6 +53,16 @@ def enu_to_geodetic(origin: Position, enu_m: np.ndarray) -> Position:
     return ecef_to_geodetic(geodetic_to_ecef(origin) + enu_m @ enu_axes(origin))
 
 
+def geodetic_to_enu(origin: Position, position: Position) -> np.ndarray:
+    """Return how far a position lies east, north and up from `origin`."""
+    return enu_axes(origin) @ (geodetic_to_ecef(position) - geodetic_to_ecef(origin))
+
+
+def enu_azimuth_deg(enu_m: np.ndarray) -> float:
+    """Return the direction of an ENU vector, clockwise from north."""
+    return math.degrees(math.atan2(enu_m[0], enu_m[1])) % 360
+
+
 def enu_direction(azimuth_deg: float, elevation_deg: float) -> np.ndarray:
     """Return the ENU unit vector of an azimuth and an elevation."""
     azimuth, elevation = math.radians(azimuth_deg), math.radians(elevation_deg)

@@ -7,9 +7,12 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from drone_edge.centre.clock_offset import ClockOffset
+from drone_edge.centre.incidents import INCIDENT_TYPE, IncidentEvent
 from drone_edge.clock import EARLIEST_UNIX_S, is_clock_synced
 from drone_edge.contract import (
     ALERT_TYPE,
+    CENTRE_LEVEL,
     MAX_NUMBER,
     MAX_TEXT,
     ROOT,
@@ -109,6 +112,22 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Incident:
+    """A console's news of an incident. Its `node` is `site/@centre`."""
+
+    node: str
+    event: IncidentEvent
+    payload: bytes
+
+    @property
+    def kind(self) -> str:
+        return self.event.type.removeprefix(INCIDENT_TYPE)
+
+    def __str__(self) -> str:
+        return str(self.event)
+
+
+@dataclass(frozen=True)
 class Unreadable:
     """A message that could not be parsed, and the reason."""
 
@@ -121,17 +140,17 @@ class Unreadable:
         return f"skipped a message on {self.topic!r}: {self.reason!r}"
 
 
-Message = Alert | Gap | Snapshot | CloseUp | Availability | Report | Unreadable
+Message = Alert | Gap | Snapshot | CloseUp | Availability | Report | Incident | Unreadable
 
 
 class MessageParser:
     """Parses MQTT messages, and converts their times to this computer's clock.
 
-    Unless both clocks are synchronised, a node's clock offset is taken from when its last health report arrived.
+    Unless both clocks are synchronised, a node's clock offset is taken from when its health reports arrive.
     """
 
     def __init__(self) -> None:
-        self._clock_offsets_s: dict[str, float] = {}
+        self._clock_offsets: dict[str, ClockOffset] = {}
 
     def read(self, topic: str, payload: bytes, received_s: float, *, is_retained: bool = False) -> Message | None:
         """Return the parsed message, `Unreadable` if it is invalid, or None if it only clears a JSON topic.
@@ -157,8 +176,8 @@ class MessageParser:
 
     def _read_json(self, node: str, kind: str, payload: bytes, received_s: float, is_retained: bool) -> Message:
         def to_local_clock(time: Time, is_synced: bool) -> float:
-            offset_s = 0.0 if is_synced and is_clock_synced(received_s) else self._clock_offsets_s.get(node, 0.0)
-            time_s = time.timestamp() + offset_s
+            offset = None if is_synced and is_clock_synced(received_s) else self._clock_offsets.get(node)
+            time_s = time.timestamp() + (offset.offset_s if offset else 0.0)
             # If the node's clock was never set, it is safer to treat the message as live.
             is_unset = not is_synced and time_s < EARLIEST_UNIX_S
             return received_s if is_unset else min(max(time_s, 0.0), received_s)
@@ -169,13 +188,15 @@ class MessageParser:
             latest_s = max(received_s - abs(event.data.delay_s or 0), 0)
             captured_s = min(to_local_clock(event.time, event.data.clock_synced), latest_s)
             return Alert(node, event, payload, captured_s, received_s)
+        if kind == "incidents":
+            return Incident(node, _parse(IncidentEvent, payload), payload)
         if kind == "tracks":
             tracks = _parse(Tracks, payload)
             return Report(node, tracks, to_local_clock(tracks.time, tracks.clock_synced))
         if kind == "health":
             health = _parse(Health, payload)
-            if not is_retained and (node in self._clock_offsets_s or len(self._clock_offsets_s) < MAX_NODES):
-                self._clock_offsets_s[node] = received_s - health.time.timestamp()
+            if not is_retained and (node in self._clock_offsets or len(self._clock_offsets) < MAX_NODES):
+                self._clock_offsets.setdefault(node, ClockOffset()).update(health, received_s)
             return Report(node, health, to_local_clock(health.time, is_synced=False), is_retained)
         return Report(node, _parse(Info, payload), received_s)
 
@@ -197,7 +218,7 @@ def _checked_subtopic(topic: str, payload: bytes) -> list[str]:
     _, site, name, *levels = topic.split("/")
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise ValueError(f"it is over the limit of {MAX_PAYLOAD_BYTES} bytes")
-    NodeName(site=site, node=name)
+    NodeName(site=site, node="centre" if [name, *levels] == [CENTRE_LEVEL, "incidents"] else name)
     return levels
 
 

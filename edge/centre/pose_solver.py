@@ -140,7 +140,7 @@ def solve_pose(
 def _observe(point: Point, camera: Position) -> tuple[tuple[float, float], np.ndarray, float]:
     """Return a point's row of `Observations`."""
     if point.landmark:
-        return point.pixel, _enu_m(camera, point.landmark), point.landmark.error_m
+        return point.pixel, geodesy.geodetic_to_enu(camera, point.landmark), point.landmark.error_m
     assert point.sun_time
     enu_m = _SUN_DISTANCE_M * geodesy.enu_direction(*sun_direction(camera, point.sun_time))
     return point.pixel, enu_m, _SUN_DISTANCE_M * math.radians(_SUN_ERROR_DEG)
@@ -156,10 +156,10 @@ def _point_fault(point: Point, camera: Position, frame_size: tuple[int, int], ca
         )
     if not (landmark := point.landmark):
         return None
-    distance_m = math.hypot(*_enu_m(camera, landmark))
+    distance_m = math.hypot(*geodesy.geodetic_to_enu(camera, landmark))
     if distance_m > MAX_DISTANCE_M:
         swap = {"latitude_deg": landmark.longitude_deg, "longitude_deg": landmark.latitude_deg}
-        if math.hypot(*_enu_m(camera, landmark.model_copy(update=swap))) < MAX_DISTANCE_M:
+        if math.hypot(*geodesy.geodetic_to_enu(camera, landmark.model_copy(update=swap))) < MAX_DISTANCE_M:
             return "has its latitude and longitude swapped, or the camera has."
         return f"is {distance_m / 1000:.0f} km from the camera. Check both positions, and their signs."
     needed_m = _MIN_DISTANCE_ERRORS * math.hypot(landmark.error_m, camera_error_m)
@@ -234,7 +234,3 @@ def _residual(pose: Pose, point: Point, frame_size: tuple[int, int]) -> Residual
         distance_px=math.dist(pixel, point.pixel) if pixel else None,
         angle_deg=math.degrees(math.acos(np.clip(target @ clicked, -1, 1))),
     )
-
-
-def _enu_m(origin: Position, position: Position) -> np.ndarray:
-    return geodesy.enu_axes(origin) @ (geodesy.geodetic_to_ecef(position) - geodesy.geodetic_to_ecef(origin))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from drone_edge.centre.messages import Alert
+from drone_edge.centre.messages import Alert, Incident
 from drone_edge.centre.sequences import Sequences
 from drone_edge.database import open_database
 
@@ -66,9 +66,9 @@ class Session:
             self._db.execute("UPDATE session SET topics = ?", (json.dumps([*wanted, *outdated]),))
         return outdated
 
-    def is_new(self, alert: Alert) -> bool:
-        """Record an alert's id, and return False if it is a duplicate."""
-        return self._remember("seen", alert.node, alert.event.id)
+    def is_new(self, message: Alert | Incident) -> bool:
+        """Record an event's id, and return False if it is a duplicate."""
+        return self._remember("seen", message.node, message.event.id)
 
     def expect_snapshot(self, node: str, track_id: str, now_s: float) -> None:
         """Record that a track should have a snapshot, unless it has come already."""

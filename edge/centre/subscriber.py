@@ -12,7 +12,7 @@ from paho.mqtt.client import MQTTMessage
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from drone_edge.broker import Broker
+from drone_edge.broker import Broker, connect_failure
 from drone_edge.centre.messages import MAX_PAYLOAD_BYTES
 from drone_edge.centre.read_check import PROBE_WAIT_S, ReadCheck
 from drone_edge.contract import Hello
@@ -84,7 +84,7 @@ class Subscriber:
         client.on_subscribe = self._on_subscribe
         client.on_message = self._on_message
         client.on_disconnect = self._on_disconnect
-        client.on_connect_fail = lambda *_: self._set_fault(str(sys.exc_info()[1]))
+        client.on_connect_fail = lambda *_: self._set_fault(connect_failure(sys.exc_info()[1]))
         client.loop_start()
 
     @property

@@ -25,15 +25,18 @@ def watch(
         Option(help="A file that remembers this watcher, which then confirms alerts and gets all that it misses."),
     ] = None,
     group: Annotated[str | None, Option(help="Share the alerts with the other consumers of this group.")] = None,
+    incidents: Annotated[bool, Option("--incidents", help="Also print what the console says of incidents.")] = False,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Print alerts as they reach the broker."""
     stop = shared.stop_on_signals()
     from drone_edge.centre.consumer import Consumer
-    from drone_edge.centre.messages import Alert, Gap, Unreadable
+    from drone_edge.centre.messages import Alert, Gap, Incident, Unreadable
 
     broker = given.load().secured_broker()
-    with Consumer(broker, session=session, site=site, node=node, group=group, name="watch") as consumer:
+    with Consumer(
+        broker, session=session, site=site, node=node, group=group, incidents=incidents, name="watch"
+    ) as consumer:
         consumer.require_subscription()
         has_read = False
         try:
@@ -43,7 +46,7 @@ def watch(
                     log.info("watching %s", broker)
                 with consumer.batch() as messages:  # a session then waits for the disk once, not for each alert
                     for message in messages:
-                        if isinstance(message, Alert):
+                        if isinstance(message, Alert | Incident):
                             shared.show(json.dumps(json.loads(message.payload)) if as_json else message)
                         elif isinstance(message, Gap | Unreadable):
                             log.warning("%s", message)

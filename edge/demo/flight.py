@@ -6,9 +6,11 @@ Positions are ENU: metres east, north and up from `FIELD`.
 import math
 
 import numpy as np
+import shapely
 from PIL import Image
 
 from drone_edge.centre import geodesy
+from drone_edge.centre.areas import Area
 from drone_edge.core.pose import Pose, Position
 from drone_edge.synthetic import shapes
 from drone_edge.synthetic.sky import backdrop, paste
@@ -28,6 +30,18 @@ _WAYPOINTS = np.array(
 )
 # Each bird's first position, and its velocity.
 _BIRDS = [((-60, 60, 11), (9, 0.5, 0.3)), ((-85, 74, 23), (10, -0.6, 0)), ((95, 70, 19), (-9, -0.5, -0.2))]
+# The western, southern, eastern and northern edges.
+_EDGES_M = {"fence": (-55, -12, 55, 90), "yard": (-30, 25, -8, 52)}
+
+
+def site_areas() -> list[Area]:
+    """Return the field's fence, and the yard inside it."""
+    areas = []
+    for name, (west, south, east, north) in _EDGES_M.items():
+        low, high = (geodesy.enu_to_geodetic(FIELD, np.array(each)) for each in ((west, south, 0), (east, north, 0)))
+        outline = shapely.box(low.longitude_deg, low.latitude_deg, high.longitude_deg, high.latitude_deg)
+        areas.append(Area(name, outline, "alarm", is_fence=name == "fence"))
+    return areas
 
 
 def drone_enu_m(time_s: float) -> np.ndarray:

@@ -11,13 +11,16 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from drone_edge.calibration.data.reader import read_labelled_set
-from drone_edge.centre.console.exports import csv_chunks, write_negatives
-from drone_edge.centre.console.history import History, Search
+from drone_edge.centre.console import pictures, retention
+from drone_edge.centre.console.negatives import write_negatives
+from drone_edge.centre.console.record import IncidentRecord
+from drone_edge.centre.console.search import Search
+from drone_edge.centre.console.tables import found_alerts_csv
 from drone_edge.centre.messages import Snapshot
 from drone_edge.core.errors import InputError
 from drone_edge.core.image import ImageBuffer
 from drone_edge.evidence.snapshots import snapshot
-from tests.support.centre import NODE, alert
+from tests.support.centre import NODE, OfflineConsole, alert, sight
 
 NOW = 1_800_000_000.0
 FORMAT_1 = """
@@ -56,114 +59,154 @@ PRAGMA user_version = 1;
 
 
 @pytest.fixture
-def history(tmp_path):
-    with closing(History(tmp_path / "history.sqlite")) as history:
-        yield history
+def console():
+    return OfflineConsole(now_s=NOW)
 
 
 def at(seconds, *arguments, **fields):
     return alert(*arguments, time_s=NOW + seconds, received_s=NOW + seconds, **fields)
 
 
-def table(history):
-    return list(csv.DictReader(io.StringIO(b"".join(csv_chunks(history, Search())).decode("utf-8-sig"), newline="")))
+def table(console, **search):
+    text = b"".join(found_alerts_csv(console.history, Search(**search))).decode("utf-8-sig")
+    return list(csv.DictReader(io.StringIO(text, newline="")))
 
 
-def test_format_1_opens(tmp_path):
+def prune(console, now_s, keep_days=90):
+    with console.history.transaction():
+        return retention.Retention(console.history, keep_days).prune(now_s)
+
+
+def counts(console, *tables):
+    return [console.history.db.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables]
+
+
+def test_format_1_opens_with_each_track_as_an_incident(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "history.sqlite")) as db:
         db.executescript(FORMAT_1)
-    history = History(path)
-    assert history.store([at(5, 2, "end", track_id="t-1")], NOW) == {1}
-    assert (history.nodes(), history.snapshot(1)) == ([NODE], b"\xff\xd8\xff")
-    rows = [(row["time"], row["kind"], row["judged_by"], row["last_fix_latitude_deg"]) for row in table(history)]
-    assert rows == [
+    console = OfflineConsole(path, now_s=NOW + 5)
+    console.receive(at(5, 2, "end", track_id="t-1"), at(5, 3, node="airport/other"))
+    history = console.history
+    assert (history.nodes(), history.snapshot(1)[0]) == ([NODE], b"\xff\xd8\xff")
+    assert [(each.id, each.verdict) for each in console.incidents()] == [(1, "acknowledged"), (2, None)]
+    rows = table(console, node=NODE)
+    assert [(row["time"], row["kind"], row["judged_by"], row["last_fix_latitude_deg"]) for row in rows] == [
         ("2027-01-15T08:00:00.000Z", "new", "night", "51.5"),
         ("2027-01-15T08:00:05.000Z", "end", "night", "51.5"),
     ]
+    record = IncidentRecord.read(history, 1, [])
+    assert ([str(entry) for entry in record.log], record.tracks[0]["camera"]) == (["Acknowledged by night"], "cam0")
+    assert [fix.latitude_deg for fix in record.fixes] == [51.5]
 
 
 @given(st.permutations(range(5)))
 def test_a_track_is_the_same_in_any_order_of_arrival(order):
     new = at(0, 1, track_id="t")
     parts = new, new, at(2, 2, "update", track_id="t", zones=["Apron"]), at(4, 3, "end", track_id="t", confidence=0.2)
-    history = History(None)
+    console = OfflineConsole(now_s=NOW + 4)
     for number in order:
-        history.store([(*parts, Snapshot(NODE, "t", b"jpeg"))[number]], NOW)
-    (track,) = history.search(Search(text="apron"))
-    summary = [track[name] for name in ("first_s", "last_s", "confidence", "is_ended", "has_snapshot")]
-    assert (summary, track["data"]["sequence"], len(history.alerts(track))) == ([NOW, NOW + 4, 0.93, 1, 1], 3, 3)
+        console.receive((*parts, Snapshot(NODE, "t", b"jpeg"))[number])
+    (incident,) = console.incidents(text="apron")
+    assert (incident.first_s, incident.last_s, incident.confidence, incident.is_ended) == (NOW, NOW + 4, 0.93, 1)
+    assert console.history.incidents.picture(incident.id)
+    assert [row["sequence"] for row in table(console)] == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize(
     ("search", "expected"),
     [
-        ({}, [3, 2, 1]),
+        ({}, [4, 3, 2, 1]),
         ({"text": " SÜD  drone "}, [2]),
         ({"text": "test"}, [3]),
+        ({"text": "t-2"}, [2]),
         ({"text": "%"}, []),
         ({"text": "' OR 1 --"}, []),
-        ({"verdict": "waiting"}, [3, 2]),
+        ({"text": NODE}, [4, 3, 1]),
+        ({"node": NODE}, [3, 1]),
+        ({"verdict": "waiting"}, [4, 3, 2]),
         ({"verdict": "false_alarm"}, [1]),
         ({"since_s": NOW + 2, "until_s": NOW + 3}, [2]),
     ],
 )
-def test_search(history, search, expected):
-    history.store([at(1, 1), at(2, 2, node="hafen/süd"), at(3, 3, test=True)], NOW)
-    history.set_verdict([1], "false_alarm", "", NOW)
-    assert [track["data"]["sequence"] for track in history.search(Search(**search))] == expected
+def test_search(console, search, expected):
+    for each in at(1, 1), at(2, 2, node="hafen/süd"), at(3, 3, test=True), at(4, 4, node=f"{NODE}0"):
+        console.receive(each)
+    console.act("judge", 1, "false_alarm")
+    assert [int(row["sequence"]) for row in table(console, **search)] == expected
 
 
-def test_zones_with_spaces_in_their_names_stay_apart_in_the_table(history):
-    history.store([at(0, 1, zones=["runway", "car park"])], NOW)
-    assert [row["zones"] for row in table(history)] == ["runway, car park"]
+def test_zones_with_spaces_in_their_names_stay_apart_in_the_table(console):
+    console.receive(at(0, 1, zones=["runway", "car park"]))
+    assert [row["zones"] for row in table(console)] == ["runway, car park"]
 
 
-def test_pages_miss_nothing_among_equal_times(history):
-    history.store([at(0, number) for number in range(1200)], NOW)
-    assert sorted(int(row["sequence"]) for row in table(history)) == list(range(1200))
+def test_pages_miss_nothing_among_equal_times(console):
+    console.receive(*(at(0, number) for number in range(1200)))
+    assert sorted(int(row["sequence"]) for row in table(console)) == list(range(1200))
+    assert len(console.incidents()) == 1200
 
 
-def test_retention_takes_a_track_with_its_alerts_and_snapshot(history, tmp_path):
-    history.store([at(0, 1), Snapshot(NODE, "t-1", b"old"), at(0, 2)], NOW)
-    history.store([at(100, 3, "update", track_id="t-2")], NOW + 100)
-    history.set_verdict([1, 2], "acknowledged", "night", NOW)
-    history.prune(NOW + 50)
-    with closing(sqlite3.connect(tmp_path / "history.sqlite")) as db:
-        left = [db.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in ("tracks", "alerts", "snapshots")]
-    assert left == [1, 2, 0]
+def test_retention_takes_an_incident_whole_unless_it_is_held_or_waiting(console):
+    for number in 1, 2, 3:
+        console.alert(node=f"site-{number}/pole", track_id="t", **sight((0, 0, 0), (0, 100, 10)))
+        console.receive(Snapshot(f"site-{number}/pole", "t", b"jpeg"))
+    console.act("judge", 1, "acknowledged")
+    console.act("judge", 2, "acknowledged")
+    console.act("hold", 2, True)
+    console.wait(70)
+    assert prune(console, NOW + 89 * 86400) == []
+    assert prune(console, NOW + 400 * 86400) == [("site-1/pole", "cam0", "t")]
+    prune(console, NOW + 400 * 86400)
+    assert counts(console, "incidents", "tracks", "alerts", "points", "snapshots") == [2] * 5
+
+    console.now_s = NOW + 400 * 86400  # as if the clock had been wrong
+    console.act("judge", 3, "acknowledged")
+    assert prune(console, console.now_s) == []
 
 
-def test_a_track_that_awaits_a_verdict_survives_a_step_of_the_clock(history):
-    (track,) = history.store([at(0, 1), Snapshot(NODE, "t-1", b"jpeg")], NOW)
-    later_s = NOW + 400 * 86400
-    history.prune(later_s - 90 * 86400)
-    history.set_verdict([track], "acknowledged", "night", later_s)
-    history.prune(later_s - 90 * 86400)
-    assert (len(history.tracks([track])), history.snapshot(track)) == (1, b"jpeg")
+def test_the_caps_take_the_oldest_paths_and_snapshots_but_not_those_that_are_held(console, monkeypatch):
+    monkeypatch.setattr(retention, "MAX_POINTS", 1)
+    monkeypatch.setattr(retention, "MAX_SNAPSHOTS", 1)
+    for number in 1, 2, 3:
+        console.alert(node=f"site-{number}/pole", track_id="t", **sight((0, 0, 0), (0, 100, 10)))
+        console.receive(Snapshot(f"site-{number}/pole", "t", b"jpeg"))
+    console.act("hold", 1, True)
+    prune(console, NOW)
+    history = console.history
+    kept = [(len(list(history.points(number))), bool(history.snapshot(number))) for number in (1, 2, 3)]
+    assert kept == [(1, True), (0, False), (1, True)]
 
 
 @pytest.mark.parametrize(
     ("text", "cell"),
     [("=1+1", "'=1+1"), (" @A1", "' @A1"), ("-2", "'-2"), ("a;+b\n=c", "a;'+b\n'=c"), ('süd, "a"-1', 'süd, "a"-1')],
 )
-def test_csv_cells_stay_text_and_numbers_stay_numbers(history, text, cell):
-    history.store([at(0, label=text, elevation_deg=-2.5)], NOW)
-    assert [(row["label"], row["elevation_deg"]) for row in table(history)] == [(cell, "-2.5")]
+def test_csv_cells_stay_text_and_numbers_stay_numbers(console, text, cell):
+    console.receive(at(0, label=text, elevation_deg=-2.5))
+    assert [(row["label"], row["elevation_deg"]) for row in table(console)] == [(cell, "-2.5")]
+
+
+@pytest.mark.parametrize("size", [(1920, 1080), (320, 180), (480, 900)])
+@pytest.mark.parametrize("part", ["scene", "close-up", "both"])
+def test_no_part_of_a_snapshot_has_a_black_block(size, part):
+    image = ImageBuffer.from_array(np.full((*size[::-1], 3), 200, np.uint8))
+    jpeg = pictures.jpeg_of(snapshot(image, (50, 50, 60, 60)), at(0, frame_size=size), part)
+    assert np.asarray(Image.open(io.BytesIO(jpeg))).max(axis=2).min() > 100
 
 
 @pytest.fixture
-def negatives(history, tmp_path):
+def negatives(console, tmp_path):
     """A white square on grey, so near the edge that the drawn box touches the close-up. Only one is to be exported."""
     pixels, box = np.full((500, 700, 3), 60, np.uint8), (676, 30, 696, 50)
     pixels[30:50, 676:696] = 255
     jpeg = snapshot(ImageBuffer.from_array(pixels), box)
     for number, (image, test) in enumerate([(jpeg, False), (jpeg, True), (jpeg[:900], False), (jpeg, False)], 1):
-        found = at(0, number, box=box, frame_size=(700, 500), test=test)
-        history.store([found, Snapshot(NODE, f"t-{number}", image)], NOW)
+        console.receive(at(0, number, box=box, frame_size=(700, 500), test=test), Snapshot(NODE, f"t-{number}", image))
+    for number in 1, 2, 3:
+        console.act("judge", number, "false_alarm")
     with pytest.raises(InputError, match="no false alarm"):
-        write_negatives(history, Search(), [], io.BytesIO())
-    history.set_verdict([1, 2, 3], "false_alarm", "", NOW)
-    write_negatives(history, Search(), ["drone", "bird"], file := io.BytesIO())
+        write_negatives(console.history, Search(verdict="waiting"), [], io.BytesIO())
+    write_negatives(console.history, Search(), ["drone", "bird"], file := io.BytesIO())
     zipfile.ZipFile(file).extractall(tmp_path / "set")
     return tmp_path / "set"
 

@@ -112,3 +112,17 @@ def test_a_node_that_still_reports_is_online_whatever_a_will_said(monkeypatch, i
     registry.update(Availability(NODE, "offline"))
     registry.update(MessageParser().read(*health(time_s=NOW), NOW, is_retained=is_retained))
     assert registry.nodes[NODE].state(NOW)[0] == state
+
+
+@pytest.mark.parametrize(
+    ("step_s", "arrivals", "delay_s"),
+    [(0, [(10, 23), (20, 23)], 13), (-30, [(10, 10)], 0), (-3, [(10, 10), (20, 20)], 0)],
+)
+def test_a_pause_of_the_centre_is_not_taken_for_a_step_of_a_nodes_clock(step_s, arrivals, delay_s):
+    """Each arrival is the true time at which a report was made, and the time at which it came."""
+    parser, now_s, behind_s = MessageParser(), 1_800_000_000.0, 500
+    parser.read(*health(time_s=now_s - behind_s), now_s)
+    for made_s, came_s in arrivals:
+        parser.read(*health(time_s=now_s + made_s - behind_s + step_s), now_s + came_s)
+    alert = parser.read(*event(time_s=now_s + 10 - behind_s + step_s, clock_synced=False), now_s + 10 + delay_s)
+    assert (alert.captured_s, alert.is_late) == (pytest.approx(now_s + 10), delay_s > 10)

@@ -1,13 +1,19 @@
 import asyncio
 import json
+import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import aiohttp
+import jsonschema
 import pytest
 
+from drone_edge.broker import Broker
 from drone_edge.centre import read_check
-from drone_edge.centre.console import hub
+from drone_edge.centre.console import event_publisher, hub
+from drone_edge.centre.consumer import Consumer
+from drone_edge.centre.messages import Incident
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.demo.mosquitto import free_port
 from tests.support.centre import console, event, fetch
@@ -20,14 +26,25 @@ def url(tmp_path_factory):
         yield url
 
 
+async def first_update(url):
+    async with aiohttp.ClientSession() as client, client.ws_connect(f"{url}/api/live") as live:
+        return await live.receive_json()
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status", "cause"),
     [
         ("/api/history?since_s=nan", None, 400, "since_s"),
         (f"/api/alerts.csv?before_id={2**70}", None, 400, "before_id"),
-        ("/api/verdict", {"tracks": [1], "verdict": "hostile"}, 400, "verdict"),
+        ("/api/incidents/1/verdict", {"verdict": "authorised"}, 400, "verdict"),
+        ("/api/incidents/7/hold", {"is_held": True}, 400, "no incident 7"),
+        ("/api/incidents/7", None, 404, "no such incident"),
+        ("/api/quiets", {"site": "a", "until_s": 1e10, "reason": " "}, 400, "reason"),
+        ("/api/quiets", {"site": "a", "node": "b/pole", "until_s": 1e10, "reason": "survey"}, 400, "choose a site"),
+        ("/api/test-notification", {}, 400, "--notify"),
+        ("/api/videos/7.mp4", None, 404, "no such video"),
         ("/api/hard-negatives.zip", None, 400, "no false alarm"),
-        ("/api/snapshots/7.jpg", None, 404, "no such snapshot"),
+        ("/api/snapshots/7/scene.jpg", None, 404, "no such snapshot"),
         ("/static/..%2Fauth.py", None, 404, "Not Found"),
     ],
 )
@@ -41,14 +58,14 @@ def test_a_port_in_use_is_named(url, broker, tmp_path):
         pass
 
 
+def test_a_broker_that_refuses_is_named_in_plain_words(url):
+    assert "no broker listens" in asyncio.run(first_update(url))["faults"]["broker"]
+
+
 def test_the_console_says_that_it_cannot_read(broker, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(read_check, "PROBE_WAIT_S", 0.1)
     (tmp_path / "acl").write_text("topic write #\n")
     broker.start(f"acl_file {tmp_path}/acl")
-
-    async def first_update(url):
-        async with aiohttp.ClientSession() as client, client.ws_connect(f"{url}/api/live") as live:
-            return await live.receive_json()
 
     with console(broker.url, tmp_path / "console") as url:
         state = asyncio.run(first_update(url))
@@ -66,7 +83,7 @@ def test_an_alert_that_cannot_be_stored_stays_with_the_broker(broker, tmp_path, 
             db.executescript(script)
 
     def stored(url):
-        return [track["track_id"] for track in json.load(fetch(f"{url}/api/history"))]
+        return [incident["id"] for incident in json.load(fetch(f"{url}/api/history"))]
 
     with console(broker.url, folder) as url:
         node.publish(*event(1))
@@ -74,7 +91,44 @@ def test_an_alert_that_cannot_be_stored_stays_with_the_broker(broker, tmp_path, 
         alter("CREATE TRIGGER full BEFORE INSERT ON alerts BEGIN SELECT raise(ABORT, 'disk is full'); END")
         node.publish(*event(2))
         wait_until(lambda: "cannot store alerts (disk is full)" in caplog.text)
-        assert stored(url) == ["t-1"]
+        assert stored(url) == [1]
+        alter("DROP TRIGGER full")
+        wait_until(lambda: stored(url) == [2, 1])
+        alter("CREATE TRIGGER full BEFORE INSERT ON alerts BEGIN SELECT raise(ABORT, 'full again'); END")
+        node.publish(*event(3))
+        wait_until(lambda: "full again" in caplog.text)
     alter("DROP TRIGGER full")
     with console(broker.url, folder) as url:
-        wait_until(lambda: stored(url) == ["t-2", "t-1"])
+        wait_until(lambda: stored(url) == [3, 2, 1])
+
+
+def test_a_consumer_gets_each_incident_though_the_broker_refused_them_at_first(broker, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(event_publisher, "RETRY_S", 0.05)
+    (acl := tmp_path / "acl").write_text("topic read #\ntopic write drone-edge/+/+/alerts\n")
+    process = broker.start(f"acl_file {acl}")
+    received = []
+
+    def kinds():
+        with consumer.batch() as messages:
+            received.extend(message for message in messages if isinstance(message, Incident))
+        return [message.kind for message in received]
+
+    with (
+        console(broker.url, tmp_path / "console") as url,
+        Consumer(Broker.parse(broker.url), incidents=True) as consumer,
+    ):
+        wait_until(lambda: consumer.fault != "connecting")
+        broker.listen("none").publish(*event(zones=["apron"]))
+        wait_until(lambda: "does not accept incidents" in caplog.text)
+        acl.write_text("topic readwrite #\n")
+        process.send_signal(signal.SIGHUP)
+        wait_until(kinds)
+        assert fetch(f"{url}/api/incidents/1/verdict", {"verdict": "false_alarm"}).status == 204
+        wait_until(lambda: kinds() == ["opened", "judged"])
+    schema = json.loads((Path(__file__).parents[2] / "docs/incident.schema.json").read_text())
+    for message in received:
+        jsonschema.validate(json.loads(message.payload), schema)
+    assert [(each.event.data.is_waiting, each.event.data.cameras[0].zones) for each in received] == [
+        *((True, ["apron"]), (False, ["apron"]))
+    ]
+    assert str(received[1]).endswith("JUDGED  incident 1 at airport: false alarm  airport/north-3/cam0")

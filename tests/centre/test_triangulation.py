@@ -8,29 +8,26 @@ from hypothesis import strategies as st
 from benchmarks.triangulation import simulate
 from drone_edge.centre import geodesy
 from drone_edge.centre.airspace import Airspace
-from drone_edge.centre.messages import Report
-from drone_edge.centre.triangulation import Bearing, TrackKey, triangulate
-from drone_edge.contract import Tracks, utc
+from drone_edge.centre.messages import MessageParser
 from drone_edge.core.pose import Pose, Position
-from tests.support.centre import FIELD, alert, sight
+from tests.support.centre import FIELD, alert, sight, tracks
 
 WEST, EAST, DRONE = (-150, 0, 0), (150, 0, 0), (20, 260, 40)
 NOW = 1_800_000_000.0
 
 
 def fixes_of(*sights):
-    """Each is a camera's place, an object's, and perhaps a time."""
-    tracks = {}
+    """Each is a camera's place, an object's, and perhaps a time. The cameras send only alerts."""
+    airspace = Airspace()
     for number, (camera, target, *time_s) in enumerate(sights):
-        position, *angles = sight(camera, target).values()
-        bearing = Bearing(Position(**position), *angles, sum(time_s))
-        tracks[TrackKey(f"site/{camera}", "cam0", str(number))] = [bearing]
-    return triangulate(tracks)
+        when = NOW + sum(time_s)
+        node = "site/{}_{}".format(*camera)
+        airspace.update(alert(number, node=node, time_s=when, received_s=when, **sight(camera, target)))
+    return airspace.fixes(when)
 
 
 def place(fix):
-    position = Position(**vars(fix))
-    return geodesy.enu_axes(FIELD) @ (geodesy.geodetic_to_ecef(position) - geodesy.geodetic_to_ecef(FIELD))
+    return geodesy.geodetic_to_enu(FIELD, fix.position)
 
 
 @pytest.mark.parametrize(
@@ -120,11 +117,13 @@ def test_only_live_bearings_of_one_site_are_triangulated(second):
 
 def test_a_fix_follows_the_tracks_and_ends_with_either():
     airspace, moved = watched(), (60, 240, 45)
-    for node, camera in (("a/west", WEST), ("a/east", EAST)):
-        seen = sight(camera, moved) | {"track_id": "t-1", "label": "drone", "score": 0.9, "box": (0, 0, 1, 1)}
-        tracks = Tracks(camera="cam0", time=utc(NOW + 4), frame_size=(9, 9), tracks=[seen], **seen)
-        airspace.update(Report(node, tracks, NOW + 4))
-    assert place(*airspace.fixes(NOW + 4)) == pytest.approx(moved, abs=0.1)
+    for step in range(17):
+        for node, camera in (("a/west", WEST), ("a/east", EAST)):
+            seen = {"t-1": sight(camera, np.add(DRONE, np.subtract(moved, DRONE) * step / 16))}
+            airspace.update(MessageParser().read(*tracks(node, NOW + step / 4, seen), NOW + step / 4))
+        fixes = airspace.fixes(NOW + step / 4)
+    assert place(*fixes) == pytest.approx(moved, abs=0.1)
+    assert (fixes[0].speed_m_s, fixes[0].course_deg) == pytest.approx((math.hypot(10, 5), 116.6), abs=0.1)
     for sequence, kind in ((3, "end"), (2, "update")):
         fields = {"node": "a/east", "track_id": "t-1", "time_s": NOW + 4, "received_s": NOW + 4}
         airspace.update(alert(sequence, kind, **fields, **sight(EAST, moved)))

@@ -17,7 +17,7 @@ def test_both_cameras_film_the_drone_where_it_flies():
         rows, columns = np.nonzero((empty - before > 30) & (empty - after > 30))  # only the drone hovers
         bearing = camera.pose.bearing((columns.min(), rows.min(), columns.max(), rows.max()), empty.shape[::-1])
         tracks[TrackKey(name, "cam0", "1")] = [Bearing(camera.pose, *bearing, 0)]
-    (fix,) = triangulate(tracks)
+    fix = triangulate(tracks)
     truth = geodesy.enu_to_geodetic(FIELD, drone_enu_m(9.6))
     assert (fix.latitude_deg, fix.longitude_deg) == pytest.approx((truth.latitude_deg, truth.longitude_deg), abs=5e-6)
     assert fix.altitude_m == pytest.approx(truth.altitude_m, abs=0.5)

@@ -25,6 +25,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -156,18 +157,20 @@ def test_the_console_serves_the_historys_alerts_snapshots_and_verdict(stored, br
     # By default the console would delete these alerts once they are 90 days old.
     with started(COMMAND, "console", *options, "--keep-days", "36500") as console:
         url = re.search(r"http://127.0.0.1:\d+", console.stdout.readline())[0]
-        tracks = json.load(fetch(f"{url}/api/history"))
+        incidents = json.load(fetch(f"{url}/api/history"))
         searched = json.load(fetch(f"{url}/api/history?text=quay&verdict=false_alarm"))
         rows = list(csv.DictReader(io.StringIO(fetch(f"{url}/api/alerts.csv").read().decode("utf-8-sig"))))
-        snapshots = [fetch(f"{url}/api/snapshots/{track['id']}.jpg").read() for track in tracks]
+        exports = [ZipFile(io.BytesIO(fetch(f"{url}/api/incidents/{n}/export", {}).read())) for n in (1, 2)]
 
-    assert [(track["track_id"], track["verdict"], track["judged_by"]) for track in tracks] == [
-        (OPEN_TRACK, None, None),
-        (ENDED_TRACK, "false_alarm", "alice"),
+    assert [(each["id"], each["verdict"], [line["text"] for line in each["verdicts"]]) for each in incidents] == [
+        (2, None, []),
+        (1, "false_alarm", ["Called a false alarm by alice"]),
     ]
-    last_alerts = [ALERTS[4]["data"], ALERTS[2]["data"]]
-    assert [known_fields(track["data"], last_alerts[0]) for track in tracks] == last_alerts
-    assert [track["track_id"] for track in searched] == [ENDED_TRACK]
+    assert [each["id"] for each in searched] == [1]
+    assert {(row["incident"], row["track_id"]) for row in rows} == {("1", ENDED_TRACK), ("2", OPEN_TRACK)}
+    exported = [json.loads(line) for export in exports for line in export.read("alerts.jsonl").splitlines()]
+    assert exported == ALERTS
+    snapshots = [export.read("originals/snapshot-1.jpg") for export in exports]
     assert sorted((row["id"], f"drone-edge.alert.{row['kind']}", float(row["azimuth_deg"])) for row in rows) == [
         (alert["id"], alert["type"], alert["data"]["azimuth_deg"]) for alert in ALERTS
     ]

@@ -5,25 +5,51 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
 
-from drone_edge.centre.airspace import MAX_TRACKS, SILENT_S, Airspace, OpenTrack
-from drone_edge.centre.console.history import MAX_COUNTED, MAX_LIVE_TRACKS, History, Verdict
+from drone_edge.centre.areas import Area
+from drone_edge.centre.console import views
+from drone_edge.centre.console.actions import Actions
+from drone_edge.centre.console.announcer import Announcer
+from drone_edge.centre.console.event_publisher import EventPublisher
+from drone_edge.centre.console.history import History, track_keys
+from drone_edge.centre.console.incident_manager import Changes, IncidentManager
+from drone_edge.centre.console.incident_store import Incident
+from drone_edge.centre.console.outages import OutageWatch
+from drone_edge.centre.console.retention import Retention
+from drone_edge.centre.console.videos import VideoLibrary
+from drone_edge.centre.console.views import Json
 from drone_edge.centre.consumer import Consumer
-from drone_edge.centre.messages import Gap, Message, Unreadable
+from drone_edge.centre.messages import CloseUp, Gap, Message, Unreadable
 from drone_edge.centre.node_registry import NodeRecord, NodeRegistry
-from drone_edge.centre.triangulation import Fix, TrackKey
+from drone_edge.centre.notifications import NodeWatch, Notifier
 
 log = logging.getLogger(__name__)
 
 BATCH_S = 0.04  # arrivals gather for this long, and share one write to the disk and one redraw
-AIRSPACE_INTERVAL_S = 0.25
 NODES_INTERVAL_S = 1.0
 RETRY_S = 1.0
+MAX_LISTED = 200  # of the waiting, the open and the lately judged incidents, that a page is sent at once
+JUDGED_LISTED_S = 600.0
+MAX_CLOSE_UPS = 500
+BROKER = "The console's link to its broker"  # people are told of its loss as of a node's
 
 Listener = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What the hub works with."""
+
+    consumer: Consumer
+    history: History
+    retention: Retention
+    publisher: EventPublisher
+    notifier: Notifier
+    announcer: Announcer
+    videos: VideoLibrary
+    areas: Sequence[Area]
 
 
 class Hub:
@@ -32,33 +58,30 @@ class Hub:
     One thread calls `run`. Any thread may call the other methods. A listener is given JSON, and must not block.
     """
 
-    def __init__(
-        self, consumer: Consumer, history: History, keep_days: float, on_message: Callable[[Message], None]
-    ) -> None:
-        self._consumer = consumer
-        self._history = history
+    def __init__(self, parts: Parts, on_message: Callable[[Message], None]) -> None:
+        self.parts = parts
+        self._history = parts.history
         self._on_message = on_message
-        self._keep_s = keep_days * 24 * 3600
         self._lock = threading.Lock()
         self._listeners: set[Listener] = set()
-        self._airspace = Airspace()
+        self._manager = IncidentManager(parts.history, parts.areas, parts.announcer)
         self._registry = NodeRegistry()
-        self._stored_fixes: set[Fix] = set()
-        self._sent_airspace: dict[str, Any] = {"bearings": [], "fixes": []}
-        self._sent_nodes: dict[str, dict[str, Any]] = {}
+        self._registry.nodes = {name: NodeRecord() for name in parts.history.nodes()}
+        self._outages = OutageWatch(parts.history.db)
+        self._node_watch = NodeWatch(parts.notifier.lost_nodes())
+        self._broker_watch = NodeWatch(parts.notifier.lost_nodes() & {BROKER})
+        self._close_ups: dict[tuple[str, str], bytes] = {}  # by node and track id, the oldest first
+        self._close_ups_s: dict[tuple[str, str], float] = {}
+        self._sent: dict[str, dict[str, Json]] = {"air": {}, "nodes": {}, "quiets": {}, "targets": {}}
+        self._missing_counts: dict[str, int] = {}
         self._disk_fault: str | None = None
-        self._airspace_updated_s = 0.0
         self._nodes_updated_s = 0.0
-
-        self._registry.nodes = {name: NodeRecord() for name in history.nodes()}
-        for track in history.tracks(history.open_ids(time.time() - SILENT_S, MAX_TRACKS)):
-            self._airspace.update(history.alerts(track)[-1])
 
     def run(self, stop: threading.Event) -> None:
         """Process messages until `stop` is set. Those that cannot be stored are not acknowledged, and are retried."""
         while not stop.wait(RETRY_S if self._disk_fault else BATCH_S):
             try:
-                with self._consumer.batch() as messages, self._lock:
+                with self.parts.consumer.batch() as messages, self._lock:
                     self._process(messages)
             except sqlite3.DatabaseError as error:
                 if not self._disk_fault:
@@ -67,7 +90,6 @@ class Hub:
                     self._disk_fault = str(error)
                     self._broadcast({})
                 continue
-            self._disk_fault = None
             for message in messages:
                 if isinstance(message, Gap | Unreadable):
                     log.warning("%s", message)
@@ -76,7 +98,7 @@ class Hub:
     def subscribe(self, listener: Listener) -> None:
         """Send a listener the whole state, and from then on each change."""
         with self._lock:
-            state = self._live_tracks() | {"air": self._sent_airspace, "nodes": self._sent_nodes, "is_fresh": True}
+            state = self._board() | self._sent | {"areas": views.areas_json(self.parts.areas), "is_fresh": True}
             listener(self._encode(state))
             self._listeners |= {listener}
 
@@ -85,24 +107,27 @@ class Hub:
         with self._lock:
             self._listeners -= {listener}
 
-    def set_verdict(self, ids: Collection[int], verdict: Verdict | None, operator: str) -> None:
-        """Store an operator's verdict on tracks, and broadcast it. None takes a verdict back."""
+    def act(self, operator: str, action: Callable[[Actions], list[Incident]]) -> list[Incident]:
+        """Do one of an operator's actions, broadcast its result, and return the incidents that it has changed."""
+        parts = self.parts
         with self._lock:
-            self._history.set_verdict(ids, verdict, operator, time.time())
-            self._broadcast(self._live_tracks() | {"tracks": self._history.tracks(list(ids)[:MAX_LIVE_TRACKS])})
+            now_s = time.time()
+            with self._history.transaction():
+                changed = action(Actions(self._history, parts.announcer, self._outages, parts.areas, operator, now_s))
+                parts.announcer.flush(now_s)
+                status = self._update_status(now_s)
+            self._manager.note_verdicts(changed)
+            self._broadcast(status | self._board() | {"incidents": self._incidents_json(changed[:MAX_LISTED])})
+            return changed
 
-    def acknowledge_all(self, up_to: int, operator: str) -> None:
-        """Acknowledge every waiting track up to the id `up_to`. The operator has not seen the later ones.
+    def hold_videos(self, incident: Incident) -> None:
+        """Hold an incident's videos back from deletion, or release them, as the incident is."""
+        with self._lock:
+            self._hold_videos(incident)
 
-        It works in steps, so that new alerts are stored in between.
-        """
-        while True:
-            with self._lock:
-                ids = self._history.waiting_ids(MAX_COUNTED, up_to)
-            if not ids:
-                return
-            self.set_verdict(ids, "acknowledged", operator)
-            time.sleep(BATCH_S)
+    def close_up(self, node: str, track_id: str) -> bytes | None:
+        """Return the latest close-up of a track."""
+        return self._close_ups.get((node, track_id))
 
     def labels(self) -> list[str]:
         """Return the class names of the nodes' model."""
@@ -110,80 +135,112 @@ class Hub:
             return next((node.info.labels for node in self._registry.nodes.values() if node.info), [])
 
     def _process(self, messages: list[Message]) -> None:
+        parts = self.parts
         now_s = time.time()
-        monotonic_s = time.monotonic()
-        changed = self._history.store(messages, now_s)
+        if self._disk_fault:  # the manager has seen what the history has not kept
+            self._manager = IncidentManager(self._history, parts.areas, parts.announcer)
         for message in messages:
-            self._airspace.update(message)
             self._registry.update(message)
-        if changed:
-            self._broadcast({"tracks": self._history.tracks(changed), "waiting": self._history.count_waiting()})
-        if monotonic_s - self._airspace_updated_s > AIRSPACE_INTERVAL_S:
-            self._airspace_updated_s = monotonic_s
-            self._update_airspace(now_s)
-        if monotonic_s - self._nodes_updated_s > NODES_INTERVAL_S:
-            self._nodes_updated_s = monotonic_s
-            self._update_nodes(now_s)
-            self._history.prune(now_s - self._keep_s)
+            if isinstance(message, CloseUp):
+                self._keep_close_up(message, now_s)
+        update: Json = {}
+        with self._history.transaction():
+            parts.publisher.poll()
+            changes = self._manager.process(messages, now_s)
+            if changes.new_tracks:
+                parts.videos.want(changes.new_tracks)
+            if time.monotonic() - self._nodes_updated_s > NODES_INTERVAL_S:
+                self._nodes_updated_s = time.monotonic()
+                self._missing_counts = parts.consumer.missing_counts()
+                if deleted := parts.retention.prune(now_s):
+                    parts.videos.delete(deleted)
+                update = self._update_status(now_s)
+            parts.announcer.flush(now_s)
+        self._disk_fault = None
+        for incident in changes.incidents.values():
+            if incident.is_held:  # a track may have joined it
+                self._hold_videos(incident)
+        if update := update | self._changes_json(changes):
+            self._broadcast(update)
 
-    def _update_airspace(self, now_s: float) -> None:
-        fixes = self._airspace.fixes(now_s)
-        self._history.store_fixes(set(fixes) - self._stored_fixes)
-        bearings = [_bearing_json(key, track) for key, track in self._airspace.tracks.items() if track.bearings]
-        airspace = {"bearings": bearings, "fixes": list(map(asdict, fixes))}
-        if airspace != self._sent_airspace:
-            self._broadcast({"air": airspace})
-        self._sent_airspace = airspace
-        self._stored_fixes = set(fixes)
+    def _keep_close_up(self, close_up: CloseUp, now_s: float) -> None:
+        key = close_up.node, close_up.track_id
+        self._close_ups_s.pop(key, None)
+        self._close_ups_s[key] = now_s
+        self._close_ups[key] = close_up.jpeg
+        if len(self._close_ups_s) > MAX_CLOSE_UPS:
+            oldest = next(iter(self._close_ups_s))
+            del self._close_ups_s[oldest], self._close_ups[oldest]
 
-    def _update_nodes(self, now_s: float) -> None:
-        """Broadcast the nodes that have changed. It always sends an update, so a page knows silence is lost contact."""
-        missing = self._consumer.missing_counts()
-        nodes = {name: _node_json(node, missing.get(name, 0), now_s) for name, node in self._registry.nodes.items()}
-        names = nodes.keys() | self._sent_nodes.keys()
-        changed = {name: nodes.get(name) for name in names if nodes.get(name) != self._sent_nodes.get(name)}
-        self._sent_nodes = nodes
-        self._broadcast({"nodes": changed})
+    def _hold_videos(self, incident: Incident) -> None:
+        self.parts.videos.hold(track_keys(self._history.tracks(incident.id)), incident.is_held)
 
-    def _live_tracks(self) -> dict[str, Any]:
-        waiting_ids = self._history.waiting_ids(MAX_LIVE_TRACKS)
-        open_ids = self._history.open_ids(time.time() - SILENT_S, MAX_LIVE_TRACKS)
-        ids = {*waiting_ids, *open_ids}
-        return {"board": self._history.tracks(ids), "waiting": self._history.count_waiting()}
+    def _update_status(self, now_s: float) -> Json:
+        """Return what has changed in the nodes, the quiet periods and the notifications' targets.
 
-    def _encode(self, changes: dict[str, Any]) -> str:
-        faults = {"broker": self._consumer.fault, "disk": self._disk_fault}
+        It is never empty, so that a page can take silence for lost contact.
+        """
+        parts = self.parts
+        nodes = self._registry.nodes
+        quiets = self._history.quiets.at(now_s)
+        fault = parts.consumer.fault
+        notices = self._broker_watch.update({BROKER: ("offline", [fault]) if fault else ("quiet", [])}, now_s)
+        if not fault:
+            self._outages.update(nodes, quiets, now_s)
+            excused = {name for name, outage in self._outages.outages.items() if outage.is_excused}
+            states = {name: node.state(now_s) for name, node in nodes.items() if name not in excused}
+            notices += self._node_watch.update(states, now_s)
+        if notices:
+            parts.notifier.send(notices)
+        outages = self._outages.outages
+        missing = self._missing_counts
+        present = {
+            "nodes": {n: views.node_json(node, outages.get(n), missing.get(n, 0), now_s) for n, node in nodes.items()},
+            "quiets": {str(quiet.id): views.quiet_json(quiet) for quiet in quiets},
+            "targets": {target.name: asdict(target) for target in parts.notifier.states()},
+        }
+        return {kind: self._difference(kind, items, {*items, *self._sent[kind]}) for kind, items in present.items()}
+
+    def _changes_json(self, changes: Changes) -> Json:
+        airspace = self._manager.airspace
+        air = {}
+        for name in changes.sites & airspace.sites.keys():
+            tracks = {key: track for key, track in airspace.sites[name].tracks.items() if key in airspace.tracks}
+            if site := views.airspace_json(tracks, self._manager.fixes.get(name, []), self._close_ups_s):
+                air[name] = site
+        update: Json = {}
+        if changed_air := self._difference("air", air, changes.sites):
+            update["air"] = changed_air
+        if changes.incidents or changes.merged:
+            update["incidents"] = self._incidents_json(list(changes.incidents.values())[-MAX_LISTED:])
+            update["merged"] = changes.merged
+            update["waiting"] = self._history.incidents.count_waiting()
+        return update
+
+    def _difference(self, kind: str, items: dict[str, Json], names: Iterable[str]) -> Json:
+        """Return those of the named items that the pages do not have yet. One that is gone is None."""
+        sent = self._sent[kind]
+        changed = {name: items.get(name) for name in names if items.get(name) != sent.get(name)}
+        self._sent[kind] = {name: item for name, item in (sent | changed).items() if item is not None}
+        return changed
+
+    def _board(self) -> Json:
+        store = self._history.incidents
+        now_s = time.time()
+        judged_ids = store.judged_ids(now_s - JUDGED_LISTED_S, now_s, MAX_LISTED)
+        ids = {*store.waiting_ids(MAX_LISTED), *sorted(store.open_ids())[-MAX_LISTED:], *judged_ids}
+        return {"board": self._incidents_json(store.get(ids)), "waiting": store.count_waiting()}
+
+    def _incidents_json(self, incidents: Iterable[Incident]) -> list[Json]:
+        return [views.incident_json(self._history.incidents, incident) for incident in incidents]
+
+    def _encode(self, changes: Json) -> str:
+        parts = self.parts
+        faults = {"broker": parts.consumer.fault, "disk": self._disk_fault}
+        faults |= {"incidents": parts.publisher.fault, "videos": parts.videos.fault}
         return json.dumps(changes | {"now_s": time.time(), "faults": faults})
 
-    def _broadcast(self, changes: dict[str, Any]) -> None:
+    def _broadcast(self, changes: Json) -> None:
         update = self._encode(changes)
         for listener in self._listeners:
             listener(update)
-
-
-def _bearing_json(key: TrackKey, track: OpenTrack) -> dict[str, Any]:
-    bearing = track.bearings[-1]
-    return {
-        **key._asdict(),
-        "azimuth_deg": bearing.azimuth_deg,
-        "elevation_deg": bearing.elevation_deg,
-        "error_deg": bearing.error_deg,
-        **vars(bearing.camera),
-        "is_test": track.alert.event.data.test,
-    }
-
-
-def _node_json(node: NodeRecord, missing_alerts: int, now_s: float) -> dict[str, Any]:
-    state, causes = node.state(now_s)
-    cameras = node.health.cameras if node.health else {}
-    return {
-        "state": state,
-        "causes": causes,
-        "heard_s": node.health_s,
-        "cameras": {
-            name: camera.model_dump(include={"fps", "sight", "smallest_drone_px"}) for name, camera in cameras.items()
-        },
-        "backlog": node.health.backlog if node.health else 0,
-        "missing": missing_alerts,
-        "poses": {name: vars(pose) for name, pose in node.info.pose.items()} if node.info else {},
-    }

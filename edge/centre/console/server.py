@@ -4,20 +4,28 @@ import asyncio
 import logging
 import ssl
 import threading
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
 
 from drone_edge.broker import Broker, is_loopback
+from drone_edge.centre.areas import Area
+from drone_edge.centre.console.announcer import Announcer
 from drone_edge.centre.console.auth import Auth
+from drone_edge.centre.console.event_publisher import EventPublisher
 from drone_edge.centre.console.history import History
-from drone_edge.centre.console.hub import Hub
+from drone_edge.centre.console.hub import Hub, Parts
+from drone_edge.centre.console.retention import Retention
 from drone_edge.centre.console.routes import make_app
+from drone_edge.centre.console.routes.context import Context
+from drone_edge.centre.console.videos import VideoLibrary
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Message
+from drone_edge.centre.notifications import Notifier, Target
 from drone_edge.core.errors import DroneEdgeError, InputError
 
 log = logging.getLogger(__name__)
@@ -61,43 +69,77 @@ class ServerOptions:
         return context
 
 
+@dataclass(frozen=True)
+class SiteOptions:
+    """What the console watches, what it keeps, and whom it tells. Without `site`, it watches every site."""
+
+    site: str | None = None
+    keep_days: float = 90
+    video_gb: float = 20
+    areas: Sequence[Area] = ()
+    targets: Sequence[Target] = ()
+    remind_after_s: float | None = None
+
+
 def run_console(
     broker: Broker,
     folder: Path,
-    options: ServerOptions,
+    server: ServerOptions,
+    options: SiteOptions,
     stop: threading.Event,
     *,
-    keep_days: float,
-    site: str | None = None,
     on_ready: Callable[[str], object],
     on_message: Callable[[Message], None] = lambda _: None,
 ) -> None:
     """Serve the console until `stop` is set. `on_ready` is given the page's address."""
-    auth = Auth(options.users, folder)
-    tls = options.tls()
+    tls = server.tls()
     history_file = folder / "history.sqlite"
 
-    async def serve(hub: Hub) -> None:
-        app = make_app(hub, auth, history_file)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    async def serve(hub: Hub, auth: Auth) -> None:
+        runner = web.AppRunner(make_app(Context(hub, auth, history_file)), access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
-            await _listen(runner, options, tls)
-            host = f"[{options.host}]" if ":" in options.host else options.host
+            await _listen(runner, server, tls)
+            host = f"[{server.host}]" if ":" in server.host else server.host
             on_ready(f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}/")
-            await asyncio.to_thread(hub.run, stop)
+            await _run_together([hub.run, hub.parts.notifier.run, hub.parts.videos.run], stop)
         finally:
             await runner.cleanup()
 
-    with (
-        closing(History(history_file)) as history,
-        Consumer(broker, session=folder / "session.sqlite", site=site, everything=True, name="console") as consumer,
-    ):
+    with ExitStack() as stack:
+        history = stack.enter_context(closing(History(history_file)))
+        auth = Auth(server.users, folder)
+        session = folder / "session.sqlite"
+        consumer = stack.enter_context(
+            Consumer(broker, session=session, site=options.site, everything=True, name="console")
+        )
+        notifier = stack.enter_context(closing(Notifier(options.targets, folder / "notifications.sqlite")))
+        parts = Parts(
+            consumer=consumer,
+            history=history,
+            retention=Retention(history, options.keep_days),
+            publisher=stack.enter_context(closing(EventPublisher(broker, history.db))),
+            notifier=notifier,
+            announcer=Announcer(history, notifier if options.targets else None, options.remind_after_s),
+            videos=VideoLibrary(broker, folder / "video", int(options.video_gb * 1e9), options.site),
+            areas=options.areas,
+        )
         try:
             consumer.require_subscription()
         except DroneEdgeError as error:
             log.warning("%s; retrying", error)
-        asyncio.run(serve(Hub(consumer, history, keep_days, on_message)))
+        asyncio.run(serve(Hub(parts, on_message), auth))
+
+
+async def _run_together(loops: Sequence[Callable[[threading.Event], None]], stop: threading.Event) -> None:
+    """Run each loop on a thread until `stop` is set. If one fails, stop the others and raise its error."""
+    with ThreadPoolExecutor(len(loops)) as pool:
+        running = [asyncio.wrap_future(pool.submit(loop, stop)) for loop in loops]
+        try:
+            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stop.set()
+        await asyncio.gather(*running)
 
 
 async def _listen(runner: web.AppRunner, options: ServerOptions, tls: ssl.SSLContext | None) -> None:

@@ -1,15 +1,13 @@
 // A tile for each node, the worst first.
 
-import { $, syncChildren, cloneTemplate, timeOf, setText } from "./common.js";
-import { isUpToDate, isOpen, state } from "./state.js";
+import { $, byName, syncChildren, cloneTemplate, timeOf, setText } from "./common.js";
+import { isAlive, isUpToDate, state } from "./state.js";
 
 const STATES = ["offline", "blind", "degraded", "stopped", "alerting", "quiet", "unknown"];
 const PROBLEM_STATES = STATES.slice(0, 4);
-const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 export function showNodes(limit) {
-  const open = [...state.tracks.values()].filter((track) => isOpen(track) && !track.data.test);
-  const alerting = new Set([...open, ...state.air.bearings.filter((bearing) => !bearing.is_test)].map(({ node }) => node));
+  const alerting = new Set([...state.air.values()].flatMap((site) => site.tracks).filter(isAlive).map(({ node }) => node));
   const groups = new Map(STATES.map((name) => [name, []]));
   for (const [name, node] of state.nodes) {
     const nodeState = node.state === "quiet" && alerting.has(name) ? "alerting" : node.state;

@@ -1,9 +1,11 @@
-// An alarm that repeats until it is answered, a chime for late and test alerts, and a low note for lost contact.
+// The sounds. Each repeats while it is asked for, but no more often than its `everyMs`.
 
 import { $, setText } from "./common.js";
 
 const TUNES = {
   alarm: { notesHz: [880, 1175, 880, 1175], everyMs: 4000 },
+  warning: { notesHz: [660, 784], everyMs: 15000 },
+  outage: { notesHz: [523, 392, 523, 392], everyMs: 6000 },
   chime: { notesHz: [660], everyMs: 2000 },
   fault: { notesHz: [330, 247], everyMs: 15000 },
 };

@@ -1,0 +1,204 @@
+"""Group one site's tracks by the drone that they show, across cameras and short losses.
+
+A new track joins a group as soon as it could be the same drone, so that one drone raises one alarm. It leaves the
+group again if the evidence turns against that.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import combinations
+
+import numpy as np
+
+from drone_edge.centre.matching import PATH_S, bearing_scores, fix_score, image_score, path_scores
+from drone_edge.centre.open_track import OpenTrack
+from drone_edge.centre.triangulation import MAX_SKEW_S, Fix
+
+MAX_GAP_S = 20.0  # a drone that no camera sees for longer counts as a new one
+MAX_VISIBLE = 200  # tracks that are compared at once; among more, nearly every match is by chance
+_CONFIRMED = 6.0  # the score from which two tracks are one object beyond fair doubt
+_LIKELY = 4.0
+_REFUTED = -10.0
+_MAX_EVIDENCE = 15.0  # that a pair's past can add, so that a pair that parts is still refuted
+_KEPT_PREDECESSORS = 4
+
+Pair = frozenset[OpenTrack]
+Group = list[OpenTrack]
+
+
+class Associator:
+    """Scores pairs of tracks, and joins the best pairs first, but never two tracks that are known to differ."""
+
+    def __init__(self) -> None:
+        self._group_of: dict[OpenTrack, Group] = {}  # in the order of arrival
+        self._links: dict[Pair, float] = {}
+        self._past: dict[Pair, tuple[float, float]] = {}  # the evidence of a pair's earlier path, and up to what time
+        self._differing: dict[OpenTrack, set[OpenTrack]] = defaultdict(set)
+        self._is_outdated = False
+
+    def add(self, track: OpenTrack) -> None:
+        """Compare a new track with the others. In a swarm that is too large, it stays alone."""
+        others = [other for other in self._group_of if _gap_s(track, other) <= MAX_GAP_S]
+        if sum(not other.is_lost for other in others) >= MAX_VISIBLE:
+            return
+        self._group_of[track] = [track]
+        if track.incident is not None:
+            self._restore(track, others)
+            return
+        self.compare_in_camera(track)
+        if track.bearings:
+            self._compare_across_cameras(track, [o for o in others if o.bearings and not _share_camera(o, track)])
+
+    def compare_in_camera(self, track: OpenTrack) -> None:
+        """Compare a track with the others of its camera. Call it whenever the track is lost or found."""
+        for other in self._group_of if track in self._group_of else ():
+            if other is not track and _share_camera(other, track):
+                earlier, later = sorted((other, track), key=lambda each: each.first_s)
+                gap_s = later.first_s - earlier.last_seen_s
+                if gap_s <= 0 or not earlier.is_lost:
+                    self._link(earlier, later, -math.inf)
+                elif gap_s <= MAX_GAP_S and frozenset((earlier, later)) not in self._links:
+                    self._link(earlier, later, image_score(earlier, later))
+
+    def compare_paths(self) -> None:
+        """Score each pair of tracks that are in view, and that may still be one object."""
+        tracks = [track for track in self._group_of if track.bearings and not track.is_lost]
+        pairs = [
+            (i, j)
+            for (i, first), (j, second) in combinations(enumerate(tracks), 2)
+            if not (second in self._differing[first] or _share_camera(first, second))
+            and _are_simultaneous(first, second)
+        ]
+        for (i, j), score in zip(pairs, path_scores(tracks, np.array(pairs)) if pairs else [], strict=True):
+            pair = frozenset((tracks[i], tracks[j]))
+            time_s = min(tracks[i].last_seen_s, tracks[j].last_seen_s)
+            past, past_s = self._past.get(pair, (self._links.get(pair, 0.0), time_s))
+            if score > -math.inf:
+                past = min(past + score * min(time_s - past_s, PATH_S) / PATH_S, _MAX_EVIDENCE)
+            self._past[pair] = past, time_s
+            self._link(tracks[i], tracks[j], past + score if past + score >= _REFUTED else -math.inf)
+
+    def compare_fix(self, track: OpenTrack, fix: Fix) -> None:
+        """Follow a track's first course backwards, to the tracks that were lost before it began."""
+        for other in self._group_of:
+            if other.bearings and other.last_seen_s < track.first_s and frozenset((track, other)) in self._links:
+                score = fix_score(fix, other.bearings[-1])
+                if score == -math.inf or not (other.fix or _share_camera(track, other)):
+                    self._link(track, other, score)
+
+    def settle(self, track: OpenTrack) -> None:
+        """Drop an old track's links to other groups, as what forbids them may soon be forgotten."""
+        for other, group in self._group_of.items():
+            if group is not self._group_of.get(track):
+                self._links.pop(frozenset((track, other)), None)
+
+    def forget(self, tracks: Collection[OpenTrack]) -> None:
+        """Remove tracks, so that no other is joined to them."""
+        gone = {track for track in tracks if self._group_of.pop(track, None)}
+        for track in gone:
+            for other in self._differing.pop(track, ()):
+                self._differing[other].discard(track)
+        if gone:
+            self._links = {pair: score for pair, score in self._links.items() if gone.isdisjoint(pair)}
+            self._past = {pair: past for pair, past in self._past.items() if gone.isdisjoint(pair)}
+
+    def groups(self) -> list[Group]:
+        """Return the groups. They and their tracks are in the order of arrival."""
+        if self._is_outdated:
+            self._regroup()
+        groups: dict[int, Group] = defaultdict(list)
+        for track, group in self._group_of.items():
+            groups[id(group)].append(track)
+        return list(groups.values())
+
+    def confirmed(self, group: Group) -> Group:
+        """Return the tracks of a group that are in view, and that are certain to show the same object."""
+        visible = [track for track in group if track.bearings and not track.is_lost]
+        sure: Group = []
+        for pair in combinations(visible, 2):
+            adds_a_track = not sure or (pair[0] in sure) != (pair[1] in sure)
+            if adds_a_track and self._is_confirmed(*pair):
+                sure += [track for track in pair if track not in sure]
+        return [track for track in visible if track in sure]
+
+    def _regroup(self) -> None:
+        self._is_outdated = False
+        links = sorted(self._links.items(), key=lambda link: -link[1])
+        # A weak link must not hide a new drone in a false alarm.
+        pairs = [(a, b) for (a, b), score in links if score >= _LIKELY or a.is_dismissed == b.is_dismissed]
+        firsts: dict[int, OpenTrack] = {}
+        # What no evidence parts stays together.
+        pairs += [(firsts.setdefault(id(group), track), track) for track, group in self._group_of.items()]
+
+        self._group_of = {track: [track] for track in self._group_of}
+        forbidden = {track: set(self._differing[track]) for track in self._group_of}  # by each group's first track
+        for first, second in pairs:
+            group, other = sorted((self._group_of[first], self._group_of[second]), key=len, reverse=True)
+            if group is not other and forbidden[group[0]].isdisjoint(other):
+                forbidden[group[0]] |= forbidden[other[0]]
+                group += other
+                self._group_of |= dict.fromkeys(other, group)
+
+    def _is_confirmed(self, first: OpenTrack, second: OpenTrack) -> bool:
+        """Return whether two tracks agree, and neither could as well match another track of the other's camera.
+
+        Without `tracks` messages there is no path to compare, and the bearings of the alerts have to do.
+        """
+        score = self._links.get(frozenset((first, second)), -math.inf)
+        needed = _CONFIRMED if first.is_streamed and second.is_streamed else _REFUTED
+        if score < needed or not _are_simultaneous(first, second):
+            return False
+        return not any(
+            self._links.get(frozenset((track, rival)), -math.inf) > score - _CONFIRMED
+            for track, match in ((first, second), (second, first))
+            for rival in self._differing[match]
+            if not rival.is_lost and _share_camera(rival, match)
+        )
+
+    def _restore(self, track: OpenTrack, others: list[OpenTrack]) -> None:
+        """Put a track back with its stored incident, and apart from the others, as the evidence for that is gone."""
+        for other in self._group_of:
+            if other.incident == track.incident:
+                self._group_of[track] = self._group_of[other]
+                break
+        for other in others:
+            if other.incident not in (None, track.incident):
+                self._link(track, other, -math.inf)
+
+    def _compare_across_cameras(self, track: OpenTrack, others: list[OpenTrack]) -> None:
+        predecessors = []
+        for other, score in zip(others, bearing_scores(track.bearings[0], others), strict=True):
+            if score == -math.inf or _gap_s(track, other) <= MAX_SKEW_S:
+                self._link(track, other, score)
+            else:
+                predecessors.append((score, other))
+        for score, other in sorted(predecessors, key=lambda each: -each[0])[:_KEPT_PREDECESSORS]:
+            self._link(track, other, score)
+
+    def _link(self, first: OpenTrack, second: OpenTrack, score: float) -> None:
+        """Set a pair's score. Minus infinity says that they differ."""
+        are_together = self._group_of[first] is self._group_of[second]
+        if score == -math.inf:
+            self._links.pop(frozenset((first, second)), None)
+            self._differing[first].add(second)
+            self._differing[second].add(first)
+            self._is_outdated |= are_together
+        else:
+            self._links[frozenset((first, second))] = score
+            self._differing[first].discard(second)
+            self._differing[second].discard(first)
+            self._is_outdated |= not are_together
+
+
+def _share_camera(first: OpenTrack, second: OpenTrack) -> bool:
+    return first.key.node == second.key.node and first.key.camera == second.key.camera
+
+
+def _gap_s(first: OpenTrack, second: OpenTrack) -> float:
+    """Return the time between two tracks. It is negative if they overlap."""
+    return max(first.first_s - second.last_seen_s, second.first_s - first.last_seen_s)
+
+
+def _are_simultaneous(first: OpenTrack, second: OpenTrack) -> bool:
+    return abs(first.bearings[-1].time_s - second.bearings[-1].time_s) <= MAX_SKEW_S

@@ -1,0 +1,92 @@
+"""The routes that read the history: searches, an incident's page, pictures, video and exports."""
+
+import asyncio
+from contextlib import closing
+from typing import IO, cast
+
+from aiohttp import web
+
+from drone_edge.centre.console import pictures, views
+from drone_edge.centre.console.history import History, track_keys
+from drone_edge.centre.console.incident_export import write_export
+from drone_edge.centre.console.negatives import write_negatives
+from drone_edge.centre.console.record import IncidentRecord
+from drone_edge.centre.console.routes.context import NUMBER, Context, download, number_of
+from drone_edge.centre.console.search import Search
+from drone_edge.centre.console.tables import found_alerts_csv
+
+MAX_LOG_LINES = 200  # of the console's own log
+
+
+def routes(context: Context) -> web.RouteTableDef:
+    table = web.RouteTableDef()
+    parts = context.hub.parts
+
+    def record_of(request: web.Request, history: History) -> IncidentRecord:
+        if record := IncidentRecord.read(history, number_of(request), parts.areas):
+            return record
+        raise web.HTTPNotFound(text="there is no such incident")
+
+    @table.get("/api/history")
+    async def search(request: web.Request) -> web.Response:
+        def find(history: History) -> list[views.Json]:
+            return [views.incident_json(history.incidents, incident) for incident in _search_of(request).page(history)]
+
+        return web.json_response(await context.read(find))
+
+    @table.get("/api/log")
+    async def log(_request: web.Request) -> web.Response:
+        return web.json_response(views.log_json(await context.read(lambda h: h.incidents.log(None, MAX_LOG_LINES))))
+
+    @table.get(f"/api/incidents/{NUMBER}")
+    async def incident(request: web.Request) -> web.Response:
+        def describe(history: History) -> views.Json:
+            record = record_of(request, history)
+            return views.record_json(history.incidents, record, parts.videos.videos(track_keys(record.tracks)))
+
+        return web.json_response(await context.read(describe))
+
+    @table.get(f"/api/snapshots/{NUMBER}/{{part:scene|close-up}}.jpg")
+    async def snapshot(request: web.Request) -> web.Response:
+        def cut(history: History) -> bytes | None:
+            found = history.snapshot(number_of(request))
+            return found and pictures.jpeg_of(*found, cast(pictures.Part, request.match_info["part"]))
+
+        if jpeg := await context.read(cut):
+            return web.Response(body=jpeg, content_type="image/jpeg")
+        raise web.HTTPNotFound(text="there is no such snapshot")
+
+    @table.get(f"/api/videos/{NUMBER}.mp4")
+    async def video(request: web.Request) -> web.FileResponse:
+        found = await asyncio.to_thread(parts.videos.video, number_of(request))
+        if found and found.path:
+            return web.FileResponse(found.path)
+        raise web.HTTPNotFound(text="there is no such video")
+
+    @table.get("/api/alerts.csv")
+    async def export_csv(request: web.Request) -> web.StreamResponse:
+        search = _search_of(request)
+        with closing(await asyncio.to_thread(History, context.history_file)) as history:
+            return await download(request, "text/csv; charset=utf-8", found_alerts_csv(history, search))
+
+    @table.get("/api/hard-negatives.zip")
+    async def export_negatives(request: web.Request) -> web.StreamResponse:
+        def write(history: History, file: IO[bytes]) -> None:
+            write_negatives(history, _search_of(request), context.hub.labels(), file)
+
+        return await context.download_zip(request, write)
+
+    @table.post(f"/api/incidents/{NUMBER}/export")
+    async def export_incident(request: web.Request) -> web.StreamResponse:
+        def write(history: History, file: IO[bytes]) -> None:
+            record = record_of(request, history)
+            write_export(history, record, parts.videos.videos(track_keys(record.tracks)), context.hub.labels(), file)
+
+        await context.act(request, lambda actions: actions.note_export(number_of(request)))
+        return await context.download_zip(request, write)
+
+    return table
+
+
+def _search_of(request: web.Request) -> Search:
+    return Search.model_validate(dict(request.query))
