@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -20,9 +21,12 @@ from playwright.sync_api import Page, expect
 from benchmarks.browser import chromium
 from drone_edge.broker import Broker
 from drone_edge.centre import geodesy
+from drone_edge.centre.airspace import site_of
 from drone_edge.centre.console.history import History
-from drone_edge.contract import CLOSE_UP_PX, AlertEvent, Health, Info, utc
+from drone_edge.centre.console.schema import MIGRATIONS
+from drone_edge.contract import CLOSE_UP_PX, AlertEvent, Health, Info, Tracks, utc
 from drone_edge.core.pose import Pose
+from drone_edge.database import open_database
 from drone_edge.demo.flight import FIELD
 from drone_edge.demo.mosquitto import HOST, free_port, mosquitto
 from drone_edge.evidence.snapshots import SCENE_PX
@@ -31,15 +35,16 @@ from drone_edge.synthetic.sky import SkyScene
 NODES = 500
 NODES_PER_SITE = 10
 ALERTS_PER_S = 500
+TRACKS_PER_ALERT = 4  # so each node sends four `tracks` messages a second
 KINDS = "new", "update", "update", "update", "end"
-# Records the time of each alert when the frame after its message has been drawn.
+# Records the time of each incident's news when the frame after its message has been drawn.
 TIMING_SCRIPT = """
 window.shown = [];
 window.WebSocket = class extends WebSocket {
   constructor(url) {
     super(url);
     this.addEventListener("message", ({ data }) => requestAnimationFrame(() => setTimeout(() => {
-      for (const t of JSON.parse(data).tracks ?? []) shown.push([t.node, t.data.sequence, Date.now() / 1000]);
+      for (const i of JSON.parse(data).incidents ?? []) shown.push([i.site, i.received_s, Date.now() / 1000]);
     })));
   }
 };
@@ -58,14 +63,25 @@ class SimulatedNode:
 
     def alert(self, sequence: int, epoch: str = "live") -> AlertEvent:
         """Return the node's alert with this sequence number. Each track has one alert for each of `KINDS`."""
+        step = (sequence + self._index) % len(KINDS)
+        data = self._view() | self._track(sequence, epoch) | {"epoch": epoch, "sequence": sequence}
+        data |= {"confidence": 0.9, "model": "0123456789abcdef"}
+        envelope = {"id": f"{epoch}-{sequence}", "source": f"drone-edge/{self.name}", "time": utc(time.time())}
+        return AlertEvent.model_validate(envelope | {"type": f"drone-edge.alert.{KINDS[step]}", "data": data})
+
+    def tracks(self, sequence: int) -> Tracks:
+        """Return the `tracks` message that follows the alert with this sequence number."""
+        track = self._track(sequence, "live") | {"score": 0.9}
+        return Tracks.model_validate(self._view() | {"time": utc(time.time()), "tracks": [track]})
+
+    def _view(self) -> dict[str, Any]:
+        return {"camera": "cam0", "frame_size": (1920, 1080), "camera_position": self.pose, "clock_synced": True}
+
+    def _track(self, sequence: int, epoch: str) -> dict[str, Any]:
         track, step = divmod(sequence + self._index, len(KINDS))
         box = (950 + step, 535, 966 + step, 545)
         angles = self.pose.bearing(box, (1920, 1080))
-        data = {"track_id": f"{epoch}-{track}", "epoch": epoch, "sequence": sequence, "camera": "cam0", "box": box}
-        data |= {"label": "drone", "confidence": 0.9, "frame_size": (1920, 1080), "camera_position": self.pose}
-        data |= {"model": "0123456789abcdef", "clock_synced": True, **angles._asdict()}
-        envelope = {"id": f"{epoch}-{sequence}", "source": f"drone-edge/{self.name}", "time": utc(time.time())}
-        return AlertEvent.model_validate(envelope | {"type": f"drone-edge.alert.{KINDS[step]}", "data": data})
+        return {"track_id": f"{epoch}-{track}", "label": "drone", "box": box, **angles._asdict()}
 
     def connect(self, broker: Broker) -> None:
         """Connect, and publish the retained messages of a healthy node."""
@@ -87,12 +103,15 @@ class SimulatedNode:
     def publish(self, topic: str, payload: str | bytes, retain: bool = False) -> None:
         """Publish on the caller's thread, as 500 client threads would disturb the measurement."""
         self.client.loop_read()
-        self.client.publish(f"drone-edge/{self.name}/{topic}", payload, qos=1, retain=retain)
+        self.client.publish(f"drone-edge/{self.name}/{topic}", payload, qos=int(topic != "tracks"), retain=retain)
 
 
 def fill_history(path: Path, alerts: int) -> None:
-    """Write a history that is the worst case for a search: each alert is its own track, and none has a verdict."""
-    History(path).close()
+    """Write a history that is the worst case for a search: each alert is its own incident, and none has a verdict.
+
+    It is written in format 1, so that the migration is timed too.
+    """
+    open_database(path, MIGRATIONS[:1]).close()
     payload = SimulatedNode(0).alert(0, "old").model_dump_json().encode()
     newest_s = time.time() - 60
     with closing(sqlite3.connect(path)) as db:
@@ -108,6 +127,9 @@ def fill_history(path: Path, alerts: int) -> None:
         )
         db.execute("INSERT INTO alerts SELECT id, 'old-' || id, first_s, first_s, ? FROM tracks", (payload,))
         db.commit()
+    start_s = time.perf_counter()
+    History(path).close()
+    print(f"migrate {alerts} tracks: {time.perf_counter() - start_s:.1f} s")
     os.sync()
 
 
@@ -127,6 +149,9 @@ def send(nodes: list[SimulatedNode], seconds: int) -> Iterator[tuple[tuple[str, 
             node.publish(f"snapshots/{alert.data.track_id}", jpeg.getvalue())
         if (sequence + index) % 10 == 0:
             node.publish_health()
+        for earlier in range(index, max(index - len(nodes), -1), -len(nodes) // TRACKS_PER_ALERT):
+            other = nodes[earlier % len(nodes)]
+            other.publish("tracks", other.tracks(earlier // len(nodes)).model_dump_json())
     print(f"{seconds * ALERTS_PER_S / (time.time() - start_s):.0f} alerts a second from {len(nodes)} connections")
 
 
@@ -146,7 +171,24 @@ def time_browsing(page: Page, url: str) -> None:
     timed("search that reads every track", lambda: page.fill("[name=text]", "nowhere"), "#none-found:not([hidden])")
     timed("search for one node", lambda: page.fill("[name=text]", "site-7/pole-3"), "#found .card")
     timed("acknowledge", lambda: page.dispatch_event("#found .primary", "click"), "#found .acknowledged")
+    timed("open an incident", lambda: page.dispatch_event("#found .open", "click"), "#timeline li")
     page.evaluate("location.hash = ''")
+
+
+def shown_times(
+    history: Path, news: list[list[Any]], old_alerts: int
+) -> Iterator[tuple[tuple[str, int], float | None]]:
+    """Yield each stored alert's node and sequence number, and when the page first drew an incident that included it."""
+    by_site = defaultdict(list)
+    for site, received_s, at_s in news:
+        by_site[site].append((received_s, at_s))
+    query = (
+        "SELECT node, alerts.id, alerts.received_s FROM alerts JOIN tracks ON tracks.id = track WHERE alerts.rowid > ?"
+    )
+    with closing(sqlite3.connect(history)) as db:
+        for node, alert_id, received_s in db.execute(query, (old_alerts,)):
+            later = (at_s for up_to_s, at_s in by_site[site_of(node)] if up_to_s >= received_s)
+            yield (node, int(alert_id.removeprefix("live-"))), next(later, None)
 
 
 def main() -> None:
@@ -177,16 +219,9 @@ def main() -> None:
 
         sent = dict(send(nodes, options.seconds))
         page.wait_for_timeout(3000)
-        # An update of a track counts for its earlier alerts too.
-        shown: dict[tuple[str, int], float] = {}
-        for name, sequence, at_s in page.evaluate("shown"):
-            while (name, sequence) in sent and (name, sequence) not in shown and at_s > sent[name, sequence]:
-                shown[name, sequence] = at_s
-                sequence -= 1
-        with closing(sqlite3.connect(history)) as db:
-            (stored,) = db.execute("SELECT count(*) FROM alerts WHERE rowid > ?", (options.history,)).fetchone()
-        delays_ms = np.percentile([1000 * (at_s - sent[key]) for key, at_s in shown.items()], [50, 99, 100])
-        print(f"{len(sent)} sent, {stored} stored, {len(shown)} reached the page")
+        shown = list(shown_times(history, page.evaluate("shown"), options.history))
+        delays_ms = np.percentile([1000 * (at_s - sent[key]) for key, at_s in shown if at_s], [50, 99, 100])
+        print(f"{len(sent)} sent, {len(shown)} stored, {sum(1 for _, at_s in shown if at_s)} reached the page")
         print("publish to page: median {:.0f} ms, p99 {:.0f} ms, worst {:.0f} ms".format(*delays_ms))
 
 

@@ -1,6 +1,8 @@
 """Run every Python example in the docs, and those of each earlier release, as a user would."""
 
+import itertools
 import re
+import select
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.support import scenes
+from tests.support.centre import console, event
 from tests.support.command import drone_edge, started
 from tests.support.media import wait_until
 from tests.support.models import bright_box_model
@@ -57,8 +60,11 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("code", examples())
-def test_an_example_prints_what_its_page_says(code, folder, broker, monkeypatch):
+def test_an_example_prints_what_its_page_says(code, folder, broker, monkeypatch, tmp_path):
     monkeypatch.chdir(folder)
+    if "incidents=True" in code:
+        check_incident_consumer(code, broker, tmp_path)
+        return
     if "Consumer(" in code:
         check_consumer(code, broker)
         return
@@ -80,6 +86,16 @@ def check_consumer(code, broker):
         wait_until(lambda: drone_edge("test-alert", "--broker", broker.url).returncode == 0, 60)
         drone_edge("run", "--camera", "clip.mp4", "--broker", broker.url, "--site", "airport", "--node", "north-3")
         assert consumer.stdout.readline() == "drone at airport/north-3 None\n"
+
+
+def check_incident_consumer(code, broker, folder):
+    """Alerts are raised until the example has subscribed, and prints one's incident."""
+    broker.start()
+    node, numbers = broker.listen("none"), itertools.count()
+    code = code.replace('"mqtt://localhost"', repr(broker.url))
+    with console(broker.url, folder / "console"), started(sys.executable, "-u", "-c", code) as consumer:
+        wait_until(lambda: node.publish(*event(next(numbers))) or select.select([consumer.stdout], [], [], 0.3)[0], 60)
+        assert re.fullmatch(r"\d+ needs a guard None\n", consumer.stdout.readline())
 
 
 def test_every_link_between_the_pages_leads_to_a_heading_or_a_file():

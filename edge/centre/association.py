@@ -21,6 +21,7 @@ _CONFIRMED = 6.0  # the score from which two tracks are one object beyond fair d
 _LIKELY = 4.0
 _REFUTED = -10.0
 _MAX_EVIDENCE = 15.0  # that a pair's past can add, so that a pair that parts is still refuted
+_COMPARED_PREDECESSORS = 12  # the tracks that were lost last
 _KEPT_PREDECESSORS = 4
 
 Pair = frozenset[OpenTrack]
@@ -36,6 +37,7 @@ class Associator:
         self._past: dict[Pair, tuple[float, float]] = {}  # the evidence of a pair's earlier path, and up to what time
         self._differing: dict[OpenTrack, set[OpenTrack]] = defaultdict(set)
         self._is_outdated = False
+        self._groups: list[Group] | None = None
 
     def add(self, track: OpenTrack) -> None:
         """Compare a new track with the others. In a swarm that is too large, it stays alone."""
@@ -43,12 +45,19 @@ class Associator:
         if sum(not other.is_lost for other in others) >= MAX_VISIBLE:
             return
         self._group_of[track] = [track]
+        self._groups = None
         if track.incident is not None:
             self._restore(track, others)
             return
+        was_outdated = self._is_outdated
         self.compare_in_camera(track)
         if track.bearings:
             self._compare_across_cameras(track, [o for o in others if o.bearings and not _share_camera(o, track)])
+        # Usually there is only one group that it can join, and nothing has to be grouped again.
+        linked = [other for other in others if frozenset((track, other)) in self._links]
+        if linked and not was_outdated and self._is_sole_choice(track, linked):
+            self._group_of[track] = self._group_of[linked[0]]
+            self._is_outdated = False
 
     def compare_in_camera(self, track: OpenTrack) -> None:
         """Compare a track with the others of its camera. Call it whenever the track is lost or found."""
@@ -100,6 +109,7 @@ class Associator:
             for other in self._differing.pop(track, ()):
                 self._differing[other].discard(track)
         if gone:
+            self._groups = None
             self._links = {pair: score for pair, score in self._links.items() if gone.isdisjoint(pair)}
             self._past = {pair: past for pair, past in self._past.items() if gone.isdisjoint(pair)}
 
@@ -107,10 +117,12 @@ class Associator:
         """Return the groups. They and their tracks are in the order of arrival."""
         if self._is_outdated:
             self._regroup()
-        groups: dict[int, Group] = defaultdict(list)
-        for track, group in self._group_of.items():
-            groups[id(group)].append(track)
-        return list(groups.values())
+        if self._groups is None:
+            groups: dict[int, Group] = defaultdict(list)
+            for track, group in self._group_of.items():
+                groups[id(group)].append(track)
+            self._groups = list(groups.values())
+        return self._groups
 
     def confirmed(self, group: Group) -> Group:
         """Return the tracks of a group that are in view, and that are certain to show the same object."""
@@ -124,6 +136,7 @@ class Associator:
 
     def _regroup(self) -> None:
         self._is_outdated = False
+        self._groups = None
         links = sorted(self._links.items(), key=lambda link: -link[1])
         # A weak link must not hide a new drone in a false alarm.
         pairs = [(a, b) for (a, b), score in links if score >= _LIKELY or a.is_dismissed == b.is_dismissed]
@@ -139,6 +152,11 @@ class Associator:
                 forbidden[group[0]] |= forbidden[other[0]]
                 group += other
                 self._group_of |= dict.fromkeys(other, group)
+
+    def _is_sole_choice(self, track: OpenTrack, linked: list[OpenTrack]) -> bool:
+        group = self._group_of[linked[0]]
+        is_one_group = all(self._group_of[other] is group and not other.is_dismissed for other in linked)
+        return is_one_group and not any(self._group_of[other] is group for other in self._differing[track])
 
     def _is_confirmed(self, first: OpenTrack, second: OpenTrack) -> bool:
         """Return whether two tracks agree, and neither could as well match another track of the other's camera.
@@ -167,6 +185,8 @@ class Associator:
                 self._link(track, other, -math.inf)
 
     def _compare_across_cameras(self, track: OpenTrack, others: list[OpenTrack]) -> None:
+        lost = sorted((other for other in others if other.is_lost), key=lambda other: _gap_s(track, other))
+        others = [other for other in others if not other.is_lost] + lost[:_COMPARED_PREDECESSORS]
         predecessors = []
         for other, score in zip(others, bearing_scores(track.bearings[0], others), strict=True):
             if score == -math.inf or _gap_s(track, other) <= MAX_SKEW_S:

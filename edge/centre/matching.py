@@ -4,7 +4,8 @@ A score is a log-likelihood ratio: above zero, one object is likelier than two. 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -51,29 +52,28 @@ def fix_score(fix: Fix, bearing: Bearing) -> float:
     """Score a bearing by how near it points to where a fix's course puts the drone at that time."""
     gap_s = bearing.time_s - fix.time_s
     origin, direction = bearing.ray
-    toward = geodesy.geodetic_to_ecef(fix.position) - origin
-    error_m = math.hypot(fix.major_m / 3, math.radians(bearing.error_deg) * np.linalg.norm(toward))
+    point, velocity = _ecef_motion(fix)
+    toward = point - origin
+    error_m = math.hypot(fix.major_m / 3, math.radians(bearing.error_deg) * math.hypot(*toward))
     if math.dist(toward, max(toward @ direction, 0) * direction) > _MAX_SPEED_M_S * abs(gap_s) + 5 * error_m:
         return -math.inf
-    course = geodesy.enu_direction(fix.course_deg or 0, 0) @ geodesy.enu_axes(fix.position)
-    toward += (fix.speed_m_s or 0) * gap_s * course
-    range_m = max(float(np.linalg.norm(toward)), MIN_RANGE_M)
+    toward += gap_s * velocity
+    range_m = max(math.hypot(*toward), MIN_RANGE_M)
     error_rad = math.hypot(error_m, _SWERVE_M_S * gap_s) / range_m
     return _place_score(math.dist(toward / range_m, direction), error_rad, abs(gap_s))
 
 
-def bearing_scores(bearing: Bearing, others: Sequence[OpenTrack]) -> Iterator[float]:
+def bearing_scores(bearing: Bearing, others: Sequence[OpenTrack]) -> list[float]:
     """Score a track's first bearing against the tracks of other cameras, which may have been lost a while before."""
-    nearest = [min(other.bearings, key=lambda each: abs(each.time_s - bearing.time_s)) for other in others]
-    misses = _miss_sigmas([bearing] * len(others), nearest).tolist() if others else []
-    for other, seen, miss in zip(others, nearest, misses, strict=True):
-        gap_s = abs(bearing.time_s - seen.time_s)
-        if other.fix and other.last_seen_s - other.fix.time_s < _MAX_FIX_AGE_S:
-            yield fix_score(other.fix, bearing)
-        elif gap_s <= MAX_SKEW_S:
-            yield _CROSSING - miss**2 / 2 - gap_s if miss <= _MAX_MISS_SIGMAS else -math.inf
-        else:
-            yield _reachable_score(gap_s) - miss**2 / 2 if miss <= _MAX_SPEED_M_S / SPEED_M_S else -math.inf
+    fixes = {o: o.fix for o in others if o.fix and o.last_seen_s - o.fix.time_s < _MAX_FIX_AGE_S}
+    by_fix = {fix: fix_score(fix, bearing) for fix in set(fixes.values())}
+    scores = {other: by_fix[fix] for other, fix in fixes.items()}
+    if rest := [other for other in others if other not in fixes]:
+        nearest = [min(other.bearings, key=lambda each: abs(each.time_s - bearing.time_s)) for other in rest]
+        misses = _miss_sigmas([bearing] * len(rest), nearest).tolist()
+        for other, seen, miss in zip(rest, nearest, misses, strict=True):
+            scores[other] = _crossing_score(miss, abs(bearing.time_s - seen.time_s))
+    return [scores[other] for other in others]
 
 
 def path_scores(tracks: Sequence[OpenTrack], pairs: np.ndarray) -> list[float]:
@@ -114,6 +114,20 @@ def path_scores(tracks: Sequence[OpenTrack], pairs: np.ndarray) -> list[float]:
     scores = _log_density(mismatch, covariance) - _log_density(mismatch, stranger_covariance)
     misses = _miss_sigmas([latest[index] for index in first], [latest[index] for index in second])
     return np.where(misses <= _MAX_MISS_SIGMAS, scores, -math.inf).tolist()
+
+
+@lru_cache(maxsize=1024)
+def _ecef_motion(fix: Fix) -> tuple[np.ndarray, np.ndarray]:
+    """Return a fix's position and velocity."""
+    course = geodesy.enu_direction(fix.course_deg or 0, 0) @ geodesy.enu_axes(fix.position)
+    return geodesy.geodetic_to_ecef(fix.position), (fix.speed_m_s or 0) * course
+
+
+def _crossing_score(miss_sigmas: float, gap_s: float) -> float:
+    """Score two single bearings that are this far apart in space and in time."""
+    if gap_s <= MAX_SKEW_S:
+        return _CROSSING - miss_sigmas**2 / 2 - gap_s if miss_sigmas <= _MAX_MISS_SIGMAS else -math.inf
+    return _reachable_score(gap_s) - miss_sigmas**2 / 2 if miss_sigmas <= _MAX_SPEED_M_S / SPEED_M_S else -math.inf
 
 
 def _miss_sigmas(firsts: Sequence[Bearing], seconds: Sequence[Bearing]) -> np.ndarray:

@@ -1,11 +1,12 @@
 """What a consumer receives, and how it is read from a topic and a payload. `node` is always `site/node`."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from drone_edge.centre.clock_offset import ClockOffset
 from drone_edge.centre.incidents import INCIDENT_TYPE, IncidentEvent
@@ -218,8 +219,13 @@ def _checked_subtopic(topic: str, payload: bytes) -> list[str]:
     _, site, name, *levels = topic.split("/")
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise ValueError(f"it is over the limit of {MAX_PAYLOAD_BYTES} bytes")
-    NodeName(site=site, node="centre" if [name, *levels] == [CENTRE_LEVEL, "incidents"] else name)
+    _check_name(site, "centre" if [name, *levels] == [CENTRE_LEVEL, "incidents"] else name)
     return levels
+
+
+@lru_cache(maxsize=MAX_NODES)
+def _check_name(site: str, node: str) -> None:
+    NodeName(site=site, node=node)
 
 
 def _parse(model: type[Body], payload: bytes) -> Body:
@@ -228,18 +234,21 @@ def _parse(model: type[Body], payload: bytes) -> Body:
     return body
 
 
-def _check_limits(value: Any) -> None:
+def _check_limits(body: Payload) -> None:
     """Refuse what is valid by the schema, yet would break a database, a browser or a date."""
-    if isinstance(value, str):
-        if len(value) > MAX_TEXT:
-            raise ValueError(f"a field is over the limit of {MAX_TEXT} characters")
-    elif isinstance(value, int | float):
-        if abs(value) > MAX_NUMBER or math.isnan(value):
-            raise ValueError("a number is out of range")
-    elif isinstance(value, BaseModel | dict):
-        _check_limits(list((value if isinstance(value, dict) else vars(value)).values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            _check_limits(item)
-    elif not 1900 < getattr(value, "year", 2000) < 9000:
-        raise ValueError("a time is out of range")
+    values: list[Any] = [body]
+    for value in values:
+        kind = type(value)  # quicker than `isinstance`, and this runs for each field of each message
+        if kind is float or kind is int:
+            if not abs(value) <= MAX_NUMBER:
+                raise ValueError("a number is out of range")
+        elif kind is str:
+            if len(value) > MAX_TEXT:
+                raise ValueError(f"a field is over the limit of {MAX_TEXT} characters")
+        elif kind is list or kind is tuple:
+            values += value
+        elif kind is datetime:
+            if not 1900 < value.year < 9000:
+                raise ValueError("a time is out of range")
+        elif value and kind is not bool:
+            values += (value if kind is dict else vars(value)).values()

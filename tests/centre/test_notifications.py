@@ -93,6 +93,18 @@ sender.run(threading.Event())
     assert [file.get_content() for file in mailed.iter_attachments()] == [JPEG]
 
 
+def test_a_full_disk_neither_ends_the_sending_nor_repeats_a_message(tmp_path):
+    with Webhook() as webhook, running(tmp_path, webhook.url) as sender:
+        alter = sender._store._db.executescript  # the file is locked against other connections
+        alter("CREATE TRIGGER full BEFORE UPDATE ON queues BEGIN SELECT raise(ABORT, 'disk is full'); END")
+        sender.send(numbered(2))
+        wait_until(lambda: "disk is full" in str(sender.states()[0].fault))
+        with sender._store._lock:
+            alter("DROP TRIGGER full")
+        drain(sender)
+    assert [message["title"] for message in webhook.messages] == ["Drone 0", "Drone 1"]
+
+
 def test_a_hanging_target_is_shown_and_delays_neither_another_nor_the_stop(tmp_path, monkeypatch):
     monkeypatch.setattr(notifier, "SLOW_S", 0.1)
     with (

@@ -111,7 +111,7 @@ def test_a_verdict_lands_on_the_card_that_was_pointed_at(page, url, send):
     expect(page.locator("#cards .false_alarm .phase")).not_to_have_css("background-color", "rgb(255, 97, 97)")
 
     page.locator("#unseen").click()  # the last cards came out of sight
-    expect(card_of(page, "d/fourth").locator(".what")).to_be_in_viewport(timeout=5000)
+    expect(card_of(page, "d/fourth").locator(".what")).to_be_in_viewport()
     card_of(page, "d/fourth").get_by_role("button", name="Acknowledge").press("Enter")
     expect(card_of(page, "d/fourth").get_by_role("button", name="Undo")).to_be_focused()
 
@@ -119,7 +119,7 @@ def test_a_verdict_lands_on_the_card_that_was_pointed_at(page, url, send):
     page.wait_for_timeout(700)
     expect(page.locator("#waiting")).to_have_text("2")
     page.get_by_text("Click again to confirm").click()
-    expect(page.locator("#calm")).to_have_text("Nothing awaits you.")
+    expect(page.locator("#waiting")).to_be_hidden()
     page.get_by_text("Undo all 2").click()
     expect(page.locator("#waiting")).to_have_text("2")
 

@@ -160,14 +160,14 @@ def test_the_console_serves_the_historys_alerts_snapshots_and_verdict(stored, br
         incidents = json.load(fetch(f"{url}/api/history"))
         searched = json.load(fetch(f"{url}/api/history?text=quay&verdict=false_alarm"))
         rows = list(csv.DictReader(io.StringIO(fetch(f"{url}/api/alerts.csv").read().decode("utf-8-sig"))))
-        exports = [ZipFile(io.BytesIO(fetch(f"{url}/api/incidents/{n}/export", {}).read())) for n in (1, 2)]
+        exports = [ZipFile(io.BytesIO(fetch(f"{url}/api/incidents/{n}/export", {}).read())) for n in (1, 4)]
 
     assert [(each["id"], each["verdict"], [line["text"] for line in each["verdicts"]]) for each in incidents] == [
-        (2, None, []),
+        (4, None, []),
         (1, "false_alarm", ["Called a false alarm by alice"]),
     ]
     assert [each["id"] for each in searched] == [1]
-    assert {(row["incident"], row["track_id"]) for row in rows} == {("1", ENDED_TRACK), ("2", OPEN_TRACK)}
+    assert {(row["incident"], row["track_id"]) for row in rows} == {("1", ENDED_TRACK), ("4", OPEN_TRACK)}
     exported = [json.loads(line) for export in exports for line in export.read("alerts.jsonl").splitlines()]
     assert exported == ALERTS
     snapshots = [export.read("originals/snapshot-1.jpg") for export in exports]

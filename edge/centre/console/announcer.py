@@ -1,7 +1,6 @@
 """Decide what the world outside the page is told about incidents: events for MQTT, and notices for people."""
 
 import uuid
-from dataclasses import asdict
 
 from drone_edge.centre.console import pictures
 from drone_edge.centre.console.event_publisher import store_event
@@ -78,7 +77,7 @@ class Announcer:
             "last_seen": utc(incident.seen_s),
             "severity": incident.severity_name,
             "is_waiting": incident.is_waiting and not merged_into,
-            "fix": incident.fix and asdict(incident.fix) | {"time": utc(incident.fix.time_s)},
+            "fix": incident.fix and vars(incident.fix) | {"time": utc(incident.fix.time_s)},
             "cameras": [vars(alert) | {"node": node} for node, alert in cameras],
             "merged_into": merged_into,
             "test": any(alert.test for _, alert in cameras),

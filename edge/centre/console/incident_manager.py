@@ -18,6 +18,8 @@ from drone_edge.centre.open_track import OpenTrack
 from drone_edge.centre.triangulation import MAX_SKEW_S, Bearing, Fix, TrackKey, triangulate
 
 SITE_INTERVAL_S = 0.5
+TRACKS_PER_S = 300  # that are compared and triangulated. With more in the air, each site's turn comes less often
+MAX_SITE_INTERVAL_S = 3.0
 POINT_INTERVAL_S = 0.9  # on a track's stored path
 LONG_TRACK_S = 600.0  # after this, a track's points are ten times as far apart
 
@@ -60,7 +62,8 @@ class IncidentManager:
         by_site: dict[str, dict[TrackKey, int | None]] = defaultdict(dict)
         for key, incident in stored.items():
             by_site[site_of(key.node)][key] = incident
-        due = {name for name, assessed_s in self._assessed_s.items() if abs(now_s - assessed_s) >= SITE_INTERVAL_S}
+        interval_s = min(max(len(self.airspace.tracks) / TRACKS_PER_S, SITE_INTERVAL_S), MAX_SITE_INTERVAL_S)
+        due = {name for name, assessed_s in self._assessed_s.items() if abs(now_s - assessed_s) >= interval_s}
         for name in [*by_site, *due.difference(by_site)]:
             self._update_site(name, by_site[name], now_s, is_due=name in due or name not in self._assessed_s)
         self._changes.new_tracks = [key for key, incident in stored.items() if incident is None]

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from drone_edge.centre.areas import SEVERITIES
@@ -152,7 +152,7 @@ class IncidentStore:
 
     def save(self, incident: Incident) -> None:
         """Write the fields that do not come from the incident's tracks."""
-        values = vars(incident) | {"fix": incident.fix and json.dumps(asdict(incident.fix))}
+        values = vars(incident) | {"fix": incident.fix and json.dumps(vars(incident.fix))}
         self._db.execute(f"UPDATE incidents SET {', '.join(f'{n} = :{n}' for n in _SAVED)} WHERE id = :id", values)
 
     def get(self, ids: Collection[int]) -> list[Incident]:

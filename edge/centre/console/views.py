@@ -1,7 +1,6 @@
 """The JSON that the page is sent."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
@@ -112,7 +111,7 @@ def node_json(node: NodeRecord, outage: Outage | None, missing_alerts: int, now_
         "backlog": node.health.backlog if node.health else 0,
         "missing": missing_alerts,
         "poses": {name: vars(pose) for name, pose in node.info.pose.items()} if node.info else {},
-        "outage": outage and asdict(outage) | {"cameras": sorted(filter(None, outage.cameras))},
+        "outage": outage and vars(outage) | {"cameras": sorted(filter(None, outage.cameras))},
     }
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import sqlite3
 import threading
 import time
 import uuid
@@ -108,6 +109,7 @@ class _Worker:
         self._buckets = {kind: _TokenBucket() for kind in get_args(Kind)}
         self._retry_s = FIRST_RETRY_S
         self._refusals = 0
+        self._unrecorded: tuple[Kind, int, Outcome] | None = None
         self._fault: str | None = None
         self._attempt_s: float | None = None  # when the attempt in progress began
 
@@ -121,8 +123,12 @@ class _Worker:
     def run(self, stop: threading.Event, errors: queue.SimpleQueue[Exception]) -> None:
         try:
             while not stop.wait(POLL_S):
-                if time.monotonic() >= self.retry_at_s:
-                    self._send_round()
+                try:
+                    self._record_sent()
+                    if time.monotonic() >= self.retry_at_s:
+                        self._send_round()
+                except sqlite3.DatabaseError as error:
+                    self._fault = f"its queue cannot be stored: {error}"
         except Exception as error:
             errors.put(error)
 
@@ -156,10 +162,19 @@ class _Worker:
             log.info("notifying %s works again", self._target.name)
         self._fault = outcome.fault
         if outcome.is_sent:
-            self._store.mark_sent(self._target.id, kind, count, time.time())
             self._buckets[kind].take(time.monotonic())
             self._retry_s = FIRST_RETRY_S
+            self._unrecorded = kind, count, outcome
+            self._record_sent()
         return outcome
+
+    def _record_sent(self) -> None:
+        """Take the last message off the queue. Until the disk allows that, no other is sent, so it is not repeated."""
+        if self._unrecorded:
+            kind, count, outcome = self._unrecorded
+            self._store.mark_sent(self._target.id, kind, count, time.time())
+            self._unrecorded = None
+            self._fault = outcome.fault
 
     def _attempt(self, notice: Notice) -> Outcome:
         """Send a notice. If its picture may be why it keeps being refused, send its text alone."""
