@@ -7,7 +7,7 @@ bake() {
     root=$(readlink -e "$1") && [ -f "$root/var/lib/dpkg/status" ] || die "$1 is not a root folder, such as Linux_for_Tegra/rootfs"
     [ ! "$root" -ef / ] || die "--root is for an image; leave it out to install on this machine"
     choose_platform "$root"
-    open_bundle
+    open_bundle node
     [ "$jetpack" != none ] || [ ! -f "$root/../apply_binaries.sh" ] || die "run apply_binaries.sh first"
     chroot "$root" /bin/true || die "cannot run the programs in $1: install qemu-user-static and binfmt-support"
     # shellcheck disable=SC2016

@@ -4,6 +4,7 @@
 #   install.sh                       install or upgrade, keeping the config and the state
 #   install.sh --node FILE.json      the same, but the config is the bundle's, with these settings merged in
 #   install.sh --root ROOTFS         bake the bundle into an image's root folder, such as Linux_for_Tegra/rootfs
+#   install.sh --console             install the console from its own bundle, once the playbook has written its settings
 #   install.sh rollback              go back to the release before this one
 #   install.sh uninstall [--purge]   remove it; with --purge, also its config, keys, state and user
 set -euo pipefail
@@ -17,12 +18,14 @@ source "$here/platform.sh"
 source "$here/releases.sh"
 # shellcheck source=systemd/image.sh
 source "$here/image.sh"
+# shellcheck source=systemd/console.sh
+source "$here/console.sh"
 
 usage() {
-    sed -n '2,8s/^# \?//p' "$0"
+    sed -n '2,9s/^# \?//p' "$0"
 }
 
-# Verifies the bundle's checksums. Sets `files` and the `bundle_` variables.
+# Verifies the bundle's checksums, and that it is for $1: `node` or `console`. Sets `files` and the `bundle_` variables.
 open_bundle() {
     [ -f "$here/SHA256SUMS" ] || die "this needs a bundle: make one with \`drone-edge bundle\`, and run its install.sh"
     (cd "$here" && sha256sum --check --strict --quiet SHA256SUMS >&2) || die "the bundle is damaged: copy it again"
@@ -30,15 +33,21 @@ open_bundle() {
     mapfile -t files < <(cut -c 67- "$here/SHA256SUMS")
     # shellcheck disable=SC1091
     source "$here/bundle.env"
+    [ "${bundle_for:=node}" = "$1" ] || die "this bundle is for a $bundle_for, and not for a $1"
+}
+
+# shellcheck disable=SC2154
+check_python() {
+    local found
+    found=$(/usr/bin/python3 -c 'import os, sys; print("Python %d.%d on" % sys.version_info[:2], os.uname().machine)')
+    [ "$found" = "$bundle_python" ] || die "the bundle is for $bundle_python, and this is $found"
 }
 
 # shellcheck disable=SC2154
 check_bundle_fits() {
-    local found
     [ "$jetpack" = none ] || [ "$jetpack" = "$bundle_jetpack" ] ||
         die "this is JetPack $jetpack, and the bundle was made with --jetpack $bundle_jetpack"
-    found=$(/usr/bin/python3 -c 'import os, sys; print("Python %d.%d on" % sys.version_info[:2], os.uname().machine)')
-    [ "$found" = "$bundle_python" ] || die "the bundle is for $bundle_python, and this is $found"
+    check_python
     [ "$jetpack" != none ] || echo "this is not a Jetson, so the model will run on the CPU"
 }
 
@@ -108,7 +117,7 @@ make_release() {
 
 install_bundle() {
     choose_platform /
-    open_bundle
+    open_bundle node
     check_bundle_fits
     lock
     install_packages
@@ -146,6 +155,7 @@ case "$#:${1:-}" in
 2:--node) job=install_bundle ;;
 2:--root) job=bake ;;
 1:--inside-image) job=install_in_image ;;
+1:--console) job=install_console ;;
 1:rollback) job=rollback ;;
 1:uninstall) job=uninstall ;;
 2:uninstall) [ "$2" = --purge ] && job=purge ;;

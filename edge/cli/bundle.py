@@ -1,7 +1,7 @@
 """The `bundle` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -26,12 +26,42 @@ def bundle(
     no_debs: Annotated[
         bool, Option("--no-debs", help="Leave out the system packages, for boxes that have them or can fetch them.")
     ] = False,
-    output: Annotated[Path, Option("--output", "-o", help="The archive to write.")] = Path("drone-edge-bundle.tar"),
+    console: Annotated[
+        str | None,
+        Option(metavar="PYTHON", help="Bundle the console instead, for a server with this Python, such as 3.12."),
+    ] = None,
+    machine: Annotated[
+        Literal["x86_64", "aarch64"] | None, Option(help="That server's processor. [default: x86_64]")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="The archive. [default: drone-edge-bundle.tar, or drone-edge-console.tar]"),
+    ] = None,
 ) -> None:
-    """Make one archive that installs on a Jetson, or into its image, with no network."""
+    """Make one archive that installs on a Jetson, into its image or on the console's server, with no network."""
+    from drone_edge.fleet.bundle import make_console_bundle
+    from drone_edge.fleet.jetpack import console_target
+    from drone_edge.fleet.tools import sha256_of
+
+    if console is None:
+        if machine:
+            raise InputError("--machine needs --console")
+        output = output or Path("drone-edge-bundle.tar")
+        _bundle_node(output, rootfs, jetpack, config, model, no_debs=no_debs)
+    elif rootfs or jetpack or config or model:
+        raise InputError("--console takes only --machine and --output; the inventory gives the console's settings")
+    else:
+        output = output or Path("drone-edge-console.tar")
+        shared.check_output(output, Path())
+        make_console_bundle(output, console_target(console, machine or "x86_64"))
+    shared.show(f"{sha256_of(output)}  {output}")
+
+
+def _bundle_node(
+    output: Path, rootfs: Path | None, jetpack: str, config: Path | None, model: Path | None, *, no_debs: bool
+) -> None:
     from drone_edge.fleet.bundle import make_bundle
     from drone_edge.fleet.jetpack import find_target
-    from drone_edge.fleet.tools import sha256_of
 
     for source in (config, model):
         shared.check_output(output, source or Path())
@@ -49,4 +79,3 @@ def bundle(
         )
     can_compile = target.is_jetson and Path("/usr/local/cuda/bin/nvcc").exists() and find_target() == target
     make_bundle(output, target, model=model, config=config, rootfs=None if no_debs else root, prebuild=can_compile)
-    shared.show(f"{sha256_of(output)}  {output}")

@@ -5,6 +5,8 @@ import shlex
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 FOLDER_NAME = "drone-edge-bundle"
+CONSOLE_FOLDER_NAME = "drone-edge-console"
 
 
 def make_bundle(
@@ -43,29 +46,39 @@ def make_bundle(
     loaded_model = load_model(model, for_jetson=True)
     settings = Settings.model_validate(read_toml(config))  # without this machine's environment variables
     Policy.for_model(loaded_model.spec, settings).require_drone_class()
-    metadata = {
-        "format": str(FORMAT_VERSION),
-        "version": version("drone-edge"),
-        "jetpack": target.jetpack,
-        "python": f"Python {target.python} on {target.machine}",
-    }
-    # Beside the output, as /tmp may be too small for the CUDA toolkit.
-    with tempfile.TemporaryDirectory(prefix=".bundle-", dir=output.parent.resolve()) as work:
-        folder = Path(shutil.copytree(INSTALLER_DIR, Path(work, FOLDER_NAME), copy_function=shutil.copyfile))
-        variables = (f"bundle_{name}={shlex.quote(value)}\n" for name, value in metadata.items())
-        (folder / "bundle.env").write_text("".join(variables))
+    with _bundling(output, target, FOLDER_NAME, {"jetpack": target.jetpack}) as folder:
         (folder / "config.toml").write_text(config_text, "utf-8")
         acl = (INSTALLER_DIR / "site/acl").read_text().replace("@SITE@", settings.site)
         (folder / "site/acl").write_text(acl, "utf-8")
         loaded_model.save(folder / "model.onnx")
-        log.info("fetching the wheels for %s", metadata["python"])
-        download_wheels(target, folder / "wheels", folder / "sources")
         if prebuild:
             log.info("building pycuda, which takes minutes")
             build_wheels(folder / "sources", folder / "wheels")
         if rootfs:
             log.info("fetching the system packages for %s", rootfs)
             download_debs(rootfs, target.packages, folder / "debs")
+
+
+def make_console_bundle(output: Path, target: TargetPlatform) -> None:
+    """Write a bundle that holds the console, for a server of the target platform, to `output`."""
+    with _bundling(output, target, CONSOLE_FOLDER_NAME, {"for": "console"}) as folder:
+        (folder / "config.toml").unlink()
+        (folder / "site/acl").unlink()  # only a node's bundle knows the site's name
+
+
+@contextmanager
+def _bundling(output: Path, target: TargetPlatform, name: str, facts: dict[str, str]) -> Iterator[Path]:
+    """Yield a folder that has the installer and the wheels, and then write it to `output`."""
+    python = f"Python {target.python} on {target.machine}"
+    facts = {"format": str(FORMAT_VERSION), "version": version("drone-edge"), **facts, "python": python}
+    # Beside the output, as /tmp may be too small for the CUDA toolkit.
+    with tempfile.TemporaryDirectory(prefix=".bundle-", dir=output.parent.resolve()) as work:
+        folder = Path(shutil.copytree(INSTALLER_DIR, Path(work, name), copy_function=shutil.copyfile))
+        variables = (f"bundle_{key}={shlex.quote(value)}\n" for key, value in facts.items())
+        (folder / "bundle.env").write_text("".join(variables))
+        log.info("fetching the wheels for %s", python)
+        download_wheels(target, folder / "wheels", folder / "sources")
+        yield folder
         _pack(folder, output)
 
 
@@ -77,7 +90,7 @@ def _pack(folder: Path, output: Path) -> None:
         partial.touch(0o600)  # the config may hold passwords
         is_compressed = output.suffix in (".gz", ".tgz")
         with tarfile.open(partial, "w:gz") if is_compressed else tarfile.open(partial, "w") as tar:
-            tar.add(folder, FOLDER_NAME, filter=_normalise_entry)
+            tar.add(folder, folder.name, filter=_normalise_entry)
 
 
 def _normalise_entry(entry: tarfile.TarInfo) -> tarfile.TarInfo:

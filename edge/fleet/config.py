@@ -21,6 +21,7 @@ from drone_edge.files import read_text, read_toml
 from drone_edge.fleet import installed
 
 _NODE_ONLY_KEYS = ("node", "broker_cert", "broker_key", "broker_client_id")
+_VIDEO_KEYS = ("remote", "clips_mb")  # a site's config that does not set these gets the shipped config's values
 
 
 def site_config(path: Path) -> str:
@@ -41,8 +42,10 @@ def site_config(path: Path) -> str:
 
 def node_config(site: Path, node: Path) -> str:
     """Return the site's config as TOML, with the settings from a node's JSON file merged in."""
+    shipped = read_toml(installed.INSTALLER_DIR / "config.toml")
+    defaults = {key: value for key, value in shipped.items() if key in _VIDEO_KEYS}
     try:
-        merged = _merge(read_toml(site), json.loads(read_text(node)))
+        merged = _merge(defaults | read_toml(site), json.loads(read_text(node)))
         Settings.model_validate(merged)
         text = tomli_w.dumps(merged)
     except ValidationError as error:

@@ -86,7 +86,7 @@ def _download_source(requirement: Requirement, target: TargetPlatform, folder: P
 def _download_wheels_once(requirements: list[Requirement], target: TargetPlatform, folder: Path) -> list[Requirement]:
     """Replace the folder with the wheels that pip chooses. Return the requirements that are still not met."""
     options = []
-    if target.is_jetson:
+    if target.glibc_minor:
         tags = ["2014", *(f"_2_{minor}" for minor in range(17, int(target.glibc_minor) + 1))]
         options = [
             f"--python-version={target.python}",

@@ -5,6 +5,19 @@ broker:
     site-server:
       ansible_host: 10.0.0.2
       ansible_user: admin
+console:
+  hosts:
+    # The machine that serves the operators' page. Leave this group out if you run the console yourself.
+    site-server:
+      certificates: certificates
+      console_bundle: drone-edge-console.tar
+      console_broker: mqtts://10.0.0.2
+      console_address: 10.0.0.2 # as in its certificate: operators open https://10.0.0.2:8443
+      console_users: users # the file that `drone-edge add-user` fills
+      # console_port: 8443
+      # console_notify_file: notify.txt
+      # console_plan: site.geojson
+      # console_options: --keep-days 30 --video-gb 50
 nodes:
   vars:
     ansible_user: admin

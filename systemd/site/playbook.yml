@@ -1,5 +1,5 @@
 # Rolls a bundle out, with each node's certificate and pose: ansible-playbook -i inventory.yml playbook.yml
-- name: Let receipts through the site's broker
+- name: Let receipts and incidents through the site's broker
   hosts: broker
   become: true
   gather_facts: false
@@ -7,18 +7,113 @@
     shipped: "{{ lookup('file', playbook_dir + '/acl').splitlines() }}"
   tasks:
     # Lines are added and the file is not replaced, because it may block stolen boxes.
-    - name: Add the rules for `requests` to the ACL
+    - name: Add the rules for `requests` and `@centre` to the ACL
       ansible.builtin.lineinfile:
         path: /etc/mosquitto/acl
         line: "{{ item }}"
         insertafter: ^user centre$
-      loop: "{{ shipped | select('match', '(pattern|topic) .*/requests$') | list }}"
+      loop: "{{ shipped | select('match', '(pattern|topic) .*/(requests|@centre/#)$') | list }}"
       notify: Reload the broker
   handlers:
     - name: Reload the broker
       ansible.builtin.command:
         cmd: systemctl reload mosquitto
         removes: /run/systemd/system # only where systemd runs
+
+# Before the nodes, because a console understands older nodes.
+- name: Install the console
+  hosts: console
+  become: true
+  gather_facts: false
+  any_errors_fatal: true
+  vars:
+    ansible_pipelining: true
+    etc: /etc/drone-edge-console
+    cache: /var/cache/drone-edge-console
+    https_port: "{{ console_port | default(8443) }}"
+    # The files that may be left out, by the option that takes each.
+    optional:
+      notify-file: "{{ console_notify_file | default('', true) }}"
+      plan: "{{ console_plan | default('', true) }}"
+    given: "{{ optional | dict2items | selectattr('value') | map(attribute='key') | list }}"
+    options: >-
+      --broker {{ console_broker | quote }} --port {{ https_port }}
+      {% for name in given %}--{{ name }} {{ etc }}/{{ name }} {% endfor %}{{ console_options | default('', true) }}
+
+  tasks:
+    - name: Refuse plain passwords, which the console could not replace there
+      ansible.builtin.assert:
+        that: lookup('file', [inventory_dir, console_users] | path_join) is not search(plain, multiline=true)
+        fail_msg: "{{ console_users }} has a plain password; `drone-edge add-user` hashes all that the file has"
+        quiet: true
+      vars:
+        plain: '^[^#:\n]+:(?!\s*\$argon2)'
+
+    - name: Make the console's user
+      ansible.builtin.command: systemd-sysusers --inline 'u drone-edge-console - "drone-edge console" /var/lib/drone-edge-console'
+      register: sysusers
+      changed_when: sysusers.stderr != ''
+
+    - name: Make the folders
+      ansible.builtin.file: {path: "{{ item }}", state: directory, group: drone-edge-console, mode: "0750"}
+      loop: ["{{ etc }}", "{{ cache }}"]
+
+    - name: Copy the certificates, the users and the optional files
+      ansible.builtin.copy:
+        src: "{{ [inventory_dir, item.value] | path_join }}"
+        dest: "{{ etc }}/{{ item.key }}"
+        group: drone-edge-console
+        mode: "0640"
+      loop: "{{ required | combine(optional) | dict2items | selectattr('value') | list }}"
+      vars:
+        required:
+          users: "{{ console_users }}"
+          ca.crt: "{{ certificates }}/ca.crt"
+          centre.crt: "{{ certificates }}/centre.crt"
+          centre.key: "{{ certificates }}/centre.key"
+          https.crt: "{{ certificates }}/https.crt"
+          https.key: "{{ certificates }}/https.key"
+      diff: false
+
+    - name: Delete the optional files that are no longer given
+      ansible.builtin.file: {path: "{{ etc }}/{{ item }}", state: absent}
+      loop: "{{ optional | reject('in', given) | list }}"
+
+    - name: Write the options
+      ansible.builtin.copy:
+        content: "OPTIONS={{ options | trim | to_json(ensure_ascii=false) }}\n"
+        dest: "{{ etc }}/options"
+        group: drone-edge-console
+        mode: "0640"
+
+    - name: Copy the console's bundle
+      ansible.builtin.copy:
+        src: "{{ [inventory_dir, console_bundle] | path_join }}"
+        dest: "{{ cache }}/bundle.tar"
+        mode: "0600"
+
+    - name: Install it, and start it if anything is new
+      ansible.builtin.shell:
+        cmd: |
+          set -e
+          trap 'rm -rf unpacked' EXIT
+          mkdir -p unpacked
+          tar -xf bundle.tar -C unpacked --strip-components=1
+          unpacked/install.sh --console
+        chdir: "{{ cache }}"
+      register: installer
+      changed_when: "'unchanged:' not in installer.stdout"
+
+    - name: Check its page and its broker
+      ansible.builtin.command:
+        argv:
+          - /opt/drone-edge-console/current/bin/python
+          - -Im
+          - drone_edge.fleet.console
+          - https://{{ console_address }}:{{ https_port }}
+          - "{{ console_broker }}"
+          - "{{ etc }}"
+      changed_when: false
 
 - name: Roll out drone-edge
   hosts: nodes

@@ -8,6 +8,7 @@ import tomli
 
 from drone_edge.config.settings import load_settings
 from drone_edge.core.errors import InputError
+from drone_edge.fleet import installed
 from drone_edge.fleet.config import node_config, site_config
 from drone_edge.fleet.installed import INSTALLER_DIR, MODEL_PATH
 from drone_edge.fleet.jetpack import find_target
@@ -107,6 +108,16 @@ def test_the_shipped_config_is_valid_with_its_examples_switched_on(tmp_path):
     )
     settings = load_settings({}, tmp_path / "config.toml")
     assert (settings.topic, settings.poses["cam0"].heading_deg) == ("drone-edge/airport/north-3", 40)
+
+
+@pytest.mark.parametrize(
+    ("site", "node", "clips_mb"), [("", "{}", 9), ("clips-mb = 0", "{}", 0), ("", '{"clips_mb": 5}', 5)]
+)
+def test_a_node_keeps_video_as_the_shipped_config_says_unless_it_is_set(tmp_path, monkeypatch, site, node, clips_mb):
+    monkeypatch.setattr(installed, "INSTALLER_DIR", tmp_path)
+    for name, text in {"config.toml": 'clips_mb = 9\nsite = "other"', "site.toml": site, "node.json": node}.items():
+        (tmp_path / name).write_text(text)
+    assert tomli.loads(node_config(tmp_path / "site.toml", tmp_path / "node.json")) == {"clips_mb": clips_mb}
 
 
 @pytest.mark.parametrize(

@@ -160,8 +160,9 @@ def test_an_image_gets_its_system_packages_offline_and_no_identity(box, bundle, 
     assert "has run as a node" in box.attempt(bake, outside=True).stderr
 
 
-def test_the_unit_is_hardened():
-    analyse = ["systemd-analyze", "security", "--offline=true", "--threshold=40", SYSTEMD / "drone-edge.service"]
+@pytest.mark.parametrize(("unit", "limit"), [("drone-edge.service", 40), ("site/drone-edge-console.service", 20)])
+def test_a_unit_is_hardened(unit, limit):
+    analyse = ["systemd-analyze", "security", "--offline=true", f"--threshold={limit}", SYSTEMD / unit]
     try:
         result = subprocess.run(analyse, capture_output=True, text=True)
     except FileNotFoundError:

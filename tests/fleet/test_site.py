@@ -88,6 +88,13 @@ def test_a_node_reads_only_the_requests_that_are_addressed_to_it(site):
         assert [message.topic for message in wait_until(lambda: at_node)] == [own]
 
 
+def test_only_the_centre_publishes_incidents(site):
+    topic = "drone-edge/airport/@centre/incidents"
+    for name, answer in (("centre", "No matching subscribers"), ("north-3", "Not authorized")):
+        with connected(site.broker(name)) as (_, publish):
+            assert publish(topic) == answer
+
+
 def test_only_the_sites_own_certificates_connect(site, tmp_path):
     certify(tmp_path / "foreign", "north-3")
     ca = site.certificates / "ca.crt"
@@ -123,6 +130,7 @@ def test_the_centres_queue_outlasts_its_outage_and_the_brokers_restart(site, cou
 
 def test_the_playbook_installs_a_node_and_then_changes_nothing(box, bundle, site, tmp_path):
     inventory = yaml.safe_load((bundle / "site/inventory.yml").read_text())
+    del inventory["console"]  # it needs systemd, so test_console.py has it
     nodes = inventory["nodes"]
     nodes["vars"] |= {"bundle": f"{bundle}.tar", "certificates": "certs", "time_server": "127.0.0.1"}
     nodes["vars"] |= {"ansible_connection": "local", "ansible_python_interpreter": "/usr/bin/python3"}
@@ -134,7 +142,7 @@ def test_the_playbook_installs_a_node_and_then_changes_nothing(box, bundle, site
     play = f"/usr/bin/python3 -m ansible playbook -i {tmp_path}/inventory.json {bundle}/site/playbook.yml"
 
     shipped = (bundle / "site/acl").read_text()
-    old = "".join(line for line in shipped.splitlines(True) if not line.endswith("/requests\n"))
+    old = "".join(line for line in shipped.splitlines(True) if not line.endswith(("/requests\n", "@centre/#\n")))
     (tmp_path / "old-acl").write_text(f"{old}user stolen\ntopic deny #\n")
     box.run(f"install -D {tmp_path}/old-acl /etc/mosquitto/acl")
 

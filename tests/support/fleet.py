@@ -65,8 +65,9 @@ def make_bundle(folder, *options, pip=None):
     command = [COMMAND, "bundle", "--no-debs", *options]
     result = subprocess.run(command, cwd=folder, env=os.environ | (pip or {}), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    subprocess.run(["tar", "-xf", "drone-edge-bundle.tar"], cwd=folder, check=True)
-    return folder / "drone-edge-bundle"
+    name = "drone-edge-console" if "--console" in options else "drone-edge-bundle"
+    subprocess.run(["tar", "-xf", f"{name}.tar"], cwd=folder, check=True)
+    return folder / name
 
 
 @contextmanager
