@@ -110,7 +110,7 @@ def test_a_verdict_lands_on_the_card_that_was_pointed_at(page, url, send):
     expect(page.locator("#cards .false_alarm")).to_contain_text("a/first")
     expect(page.locator("#cards .false_alarm .phase")).not_to_have_css("background-color", "rgb(255, 97, 97)")
 
-    page.locator("#unseen").click()  # the last cards came out of sight
+    page.locator("#unseen").press("Enter")  # the last cards came out of sight
     expect(card_of(page, "d/fourth").locator(".what")).to_be_in_viewport()
     card_of(page, "d/fourth").get_by_role("button", name="Acknowledge").press("Enter")
     expect(card_of(page, "d/fourth").get_by_role("button", name="Undo")).to_be_focused()
