@@ -27,7 +27,7 @@ def _lower(value: Any) -> Any:
 class _Properties(BaseModel):
     model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
 
-    name: str = Field(default="", max_length=64)
+    name: str = Field(default="", max_length=64, pattern=r"^\P{Cc}*$")
     severity: Annotated[Severity | None, BeforeValidator(_lower)] = None
     site: str | None = None
     fence: bool = False
