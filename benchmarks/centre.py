@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import math
 import os
 import sqlite3
 import subprocess
@@ -78,8 +79,9 @@ class SimulatedNode:
         return {"camera": "cam0", "frame_size": (1920, 1080), "camera_position": self.pose, "clock_synced": True}
 
     def _track(self, sequence: int, epoch: str) -> dict[str, Any]:
-        track, step = divmod(sequence + self._index, len(KINDS))
-        box = (950 + step, 535, 966 + step, 545)
+        track = (sequence + self._index) // len(KINDS)
+        top = 535 + 200 * math.sin(time.time() / 5)  # the drone climbs and sinks in the middle of the ring
+        box = (952, top, 968, top + 10)
         angles = self.pose.bearing(box, (1920, 1080))
         return {"track_id": f"{epoch}-{track}", "label": "drone", "box": box, **angles._asdict()}
 

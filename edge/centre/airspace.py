@@ -17,6 +17,7 @@ MAX_TRACKS = 100_000
 _SETTLED_S = 30.0  # after its end, a track no longer changes its group
 _MEMORY_S = 60.0
 _MAX_ENDED = 300  # tracks that are remembered for each site, while a backlog arrives
+_MAX_ZONE_SETS = 200
 _UNSEEN_BEFORE_END_S = 3.0  # the longest that a node waits for a lost track
 _VELOCITY_S = 2.0  # the time over which it is measured
 
@@ -85,6 +86,8 @@ class Airspace:
         track.is_streamed = key[:2] in self._streaming
         if alert.captured_s >= track.alert.captured_s:
             track.alert = alert
+        if len(track.zone_sets) < _MAX_ZONE_SETS:
+            track.zone_sets.add(frozenset(data.zones))
         is_end = alert.kind == "end"
         track.observe(data, data, alert.captured_s - _UNSEEN_BEFORE_END_S * (is_end and not is_new))
         if is_end:

@@ -19,6 +19,7 @@ MAX_GAP_S = 20.0  # a drone that no camera sees for longer counts as a new one
 MAX_VISIBLE = 200  # tracks that are compared at once; among more, nearly every match is by chance
 _CONFIRMED = 6.0  # the score from which two tracks are one object beyond fair doubt
 _LIKELY = 4.0
+_STILL = 3.0  # the most that bearings can gain until both have moved, as a lamp agrees with any drone that hovers
 _REFUTED = -10.0
 _MAX_EVIDENCE = 15.0  # that a pair's past can add, so that a pair that parts is still refuted
 _COMPARED_PREDECESSORS = 12  # the tracks that were lost last
@@ -68,7 +69,9 @@ class Associator:
                 if gap_s <= 0 or not earlier.is_lost:
                     self._link(earlier, later, -math.inf)
                 elif gap_s <= MAX_GAP_S and frozenset((earlier, later)) not in self._links:
-                    self._link(earlier, later, image_score(earlier, later))
+                    score = image_score(earlier, later)
+                    later.has_moved |= earlier.has_moved and score >= _LIKELY  # it is found again as it hovers
+                    self._link(earlier, later, score)
 
     def compare_paths(self) -> None:
         """Score each pair of tracks that are in view, and that may still be one object."""
@@ -85,8 +88,12 @@ class Associator:
             past, past_s = self._past.get(pair, (self._links.get(pair, 0.0), time_s))
             if score > -math.inf:
                 past = min(past + score * min(time_s - past_s, PATH_S) / PATH_S, _MAX_EVIDENCE)
+            total = past + score
+            if not (tracks[i].has_moved and tracks[j].has_moved):
+                past = min(past, _STILL)
+                total = min(total, _STILL)
             self._past[pair] = past, time_s
-            self._link(tracks[i], tracks[j], past + score if past + score >= _REFUTED else -math.inf)
+            self._link(tracks[i], tracks[j], total if total >= _REFUTED else -math.inf)
 
     def compare_fix(self, track: OpenTrack, fix: Fix) -> None:
         """Follow a track's first course backwards, to the tracks that were lost before it began."""
@@ -138,8 +145,7 @@ class Associator:
         self._is_outdated = False
         self._groups = None
         links = sorted(self._links.items(), key=lambda link: -link[1])
-        # A weak link must not hide a new drone in a false alarm.
-        pairs = [(a, b) for (a, b), score in links if score >= _LIKELY or a.is_dismissed == b.is_dismissed]
+        pairs = [(first, second) for (first, second), score in links if _may_join(first, second, score)]
         firsts: dict[int, OpenTrack] = {}
         # What no evidence parts stays together.
         pairs += [(firsts.setdefault(id(group), track), track) for track, group in self._group_of.items()]
@@ -209,6 +215,12 @@ class Associator:
             self._differing[first].discard(second)
             self._differing[second].discard(first)
             self._is_outdated |= not are_together
+
+
+def _may_join(first: OpenTrack, second: OpenTrack, score: float) -> bool:
+    """A weak link must not hide a new drone in a false alarm."""
+    needed = _LIKELY if _share_camera(first, second) else _CONFIRMED
+    return first.is_dismissed == second.is_dismissed or score >= needed
 
 
 def _share_camera(first: OpenTrack, second: OpenTrack) -> bool:

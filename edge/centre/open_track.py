@@ -12,6 +12,7 @@ from drone_edge.core.detections import side_px
 
 TIME_ERROR_S = {True: 0.05, False: 0.2}  # of a capture time, by whether the node's clock is synchronised
 _KEPT = 32  # observations: 8 s of `tracks`
+_MOVED = 0.008  # of the frame's width, or about half a degree
 _MAX_ALTITUDE_M = 100_000
 _NOISE_DEG = 0.08
 _NOISE_DEG_PER_WIDTH = 6.0  # a box's centre wanders by a tenth of its side, and a frame is about 60° wide
@@ -37,6 +38,8 @@ class OpenTrack:
     bearings: deque[Bearing] = field(default_factory=lambda: deque(maxlen=_KEPT))
     first_point: ImagePoint | None = None
     fix: Fix | None = None  # the last that it was part of
+    has_moved: bool = False  # in the image
+    zone_sets: set[frozenset[str]] = field(default_factory=set)  # that its alerts have had
     has_had_course: bool = False
     side: float = 0.0  # of its box, as a fraction of the frame's width
     is_lost: bool = False  # it has ended, or its camera's last `tracks` message left it out
@@ -45,7 +48,8 @@ class OpenTrack:
     is_settled: bool = False  # it ended so long ago that it stays in its group
     incident: int | None = None  # the console's, once it is stored
     next_point_s: float = -math.inf  # when the console next adds to its stored path
-    is_dismissed: bool = False  # an operator has called it a false alarm
+    is_dismissed: bool = False  # it has a verdict and may be no drone, so another track must not hide behind it
+    is_authorised: bool = False  # a quiet period has covered it
 
     @property
     def last_seen_s(self) -> float:
@@ -64,6 +68,7 @@ class OpenTrack:
         self.points.append(ImagePoint(time_s, (x1 + x2) / 2 / width, (y1 + y2) / 2 / width))
         self.first_point = self.first_point or self.points[0]
         self.side = min(abs(side_px(seen.box)) / width, 1)
+        self.has_moved |= math.dist(self.first_point[1:], self.points[-1][1:]) > _MOVED + self.side / 2
 
         camera = view.camera_position
         if camera is None or seen.azimuth_deg is None or seen.elevation_deg is None or not seen.bearing_error_deg:

@@ -20,7 +20,7 @@ from drone_edge.centre.messages import Snapshot
 from drone_edge.core.errors import InputError
 from drone_edge.core.image import ImageBuffer
 from drone_edge.evidence.snapshots import snapshot
-from tests.support.centre import OfflineConsole, event, plan, sight, square
+from tests.support.centre import OfflineConsole, box_of, event, plan, sight, square
 
 WEST, EAST = (-150, 0, 0), (150, 0, 0)
 JPEG = snapshot(ImageBuffer.from_array(np.full((1080, 1920, 3), 150, np.uint8)), (812, 203, 829, 212))
@@ -135,6 +135,30 @@ def test_a_new_drone_is_not_hidden_in_a_false_alarm(console):
     assert states(console) == ["false_alarm", "alarm"]
 
 
+@pytest.mark.parametrize("verdict", ["false_alarm", "acknowledged"])
+@pytest.mark.parametrize("velocity", [(0, 0, 0), (8, 0, 0)])
+def test_a_lamp_with_a_verdict_hides_no_drone_whose_bearing_crosses_its_own(console, verdict, velocity):
+    lamp = {("a/west", "lamp"): (WEST, line((20, 260, 40)))}
+    console.fly(2, lamp)
+    console.act("judge", 1, verdict)
+    console.fly(10, lamp | {("a/east", "drone"): (EAST, line((20, 260, 40), velocity))})
+    assert [(each.verdict, each.fix) for each in console.incidents()] == [(verdict, None), (None, None)]
+
+
+def test_a_drone_that_stops_to_hover_keeps_its_fix_through_a_short_loss(console):
+    console.fly(5, by_both(SOUTHWARD))
+    hovering = line(SOUTHWARD(5))
+    console.fly(3, by_both(hovering))
+    console.end(box=box_of(sight(WEST, SOUTHWARD(5))), only="a/west")
+    console.fly(5, {("a/west", "again"): (WEST, hovering), ("a/east", "t"): (EAST, hovering)})
+    assert [console.now_s - incident.fix.time_s < 2 for incident in console.incidents()] == [True]
+
+
+def test_two_cameras_of_a_node_may_use_one_track_id(console):
+    console.receive(*(event(n, time_s=console.now_s, track_id="1", camera=f"cam{n}") for n in (1, 2)))
+    assert states(console) == ["alarm", "alarm"]
+
+
 def test_incidents_that_prove_to_be_one_drone_are_merged_with_their_logs(console):
     console.alert(track_id="1")
     console.wait(2)
@@ -209,11 +233,31 @@ def test_severity_follows_the_place_and_a_rise_needs_a_new_verdict(site):
 
 
 def test_a_drone_that_can_no_longer_be_located_is_an_alarm_again(site):
-    hovering = line((0, 500, 40))
-    site.fly(6, by_both(hovering))
+    site.fly(6, by_both(line((-30, 500, 40), (5, 0, 0))))
     assert states(site) == ["note"]
-    site.fly(15, {("a/west", "t"): (WEST, hovering)})
+    site.fly(15, {("a/west", "t"): (WEST, line((0, 500, 40)))})
     assert states(site) == ["alarm"]
+
+
+def test_what_was_done_about_an_unplaced_alarm_does_not_answer_a_later_real_one(site):
+    inward = line((0, 370, 40), (0, -8, 0))
+    site.fly(6, {("a/west", "t"): (WEST, inward)})
+    site.act("judge", 1, "acknowledged")
+    site.fly(5, by_both(lambda time_s: inward(time_s + 6)))
+    assert [(each.verdict, each.severity_name) for each in site.incidents()] == [("acknowledged", "warning")]
+    site.fly(8, by_both(lambda time_s: inward(time_s + 11)))
+    assert (states(site), len({notice.key for notice in site.notices})) == (["alarm"], 2)
+
+
+@pytest.mark.parametrize("is_begun_live", [True, False])
+def test_a_backlog_is_judged_by_every_zone_that_it_passed(site, is_begun_live):
+    steps = enumerate([("new", "road"), ("update", "fence"), ("end", "road")])
+    first, *rest = (event(n, kind, "a/west", site.now_s + n, track_id="t", zones=[zone]) for n, (kind, zone) in steps)
+    site.receive(*[first] * is_begun_live)
+    site.wait(120)
+    site.receive(*[first] * (not is_begun_live), *rest)
+    site.wait(6)
+    assert (states(site), len(site.notices), site.events()[-1].data.is_waiting) == (["alarm"], 1, True)
 
 
 def quiet(console, seconds=600, **scope):
@@ -264,6 +308,21 @@ def test_a_quiet_area_covers_only_a_drone_that_is_shown_to_be_in_it(site, views,
     site.fly(seconds, views)
     site.end()
     assert states(site) == [state]
+
+
+@pytest.mark.parametrize(("began_s", "nodes"), [(-100, ["a/west"]), (5, ["a/east", "a/west"])])
+def test_a_backlog_is_authorised_only_if_all_of_it_was_covered(console, began_s, nodes):
+    quiet(console, node="a/west")
+    start_s, cameras = console.now_s, {"a/west": WEST, "a/east": EAST}
+    console.wait(120)
+    console.receive(
+        *(
+            event(number, kind, node, start_s + time_s, track_id="t", **sight(cameras[node], (0, 260, 40)))
+            for end_s, node in zip((10, 20), nodes, strict=False)
+            for number, kind, time_s in ((1, "new", began_s), (2, "end", end_s))
+        )
+    )
+    assert states(console) == ["alarm"]
 
 
 def test_a_quiet_spot_covers_only_what_stays_there(console):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import signal
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -132,3 +133,14 @@ def test_a_consumer_gets_each_incident_though_the_broker_refused_them_at_first(b
         *((True, ["apron"]), (False, ["apron"]))
     ]
     assert str(received[1]).endswith("JUDGED  incident 1 at airport: false alarm  airport/north-3/cam0")
+
+
+def test_a_live_drone_reaches_the_page_amid_a_backlog(broker, tmp_path):
+    broker.start()
+    node = broker.listen("none")
+    with console(broker.url, tmp_path / "console") as url:
+        node.publish(*event(0, node="a/live"))
+        for number in range(hub.MAX_LISTED + 20):
+            node.publish(*event(number, node=f"site-{number}/pole", time_s=time.time() - 900))
+        wait_until(lambda: asyncio.run(first_update(url))["waiting"] == hub.MAX_LISTED + 21)
+        assert "a" in [incident["site"] for incident in asyncio.run(first_update(url))["board"]]

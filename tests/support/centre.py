@@ -100,9 +100,17 @@ def fetch(url, body=None, context=None, **headers):
         return error
 
 
-def tracks(node, time_s, sights, box=(812, 203.5, 829, 212)):
+def box_of(seen):
+    """A box that moves with a bearing, as in a camera that sees 30 pixels to the degree."""
+    x, y = 30 * ((seen["azimuth_deg"] + 180) % 360 - 180), 540 - 30 * seen["elevation_deg"]
+    return x, y, x + 17, y + 9
+
+
+def tracks(node, time_s, sights):
     """A `tracks` message. `sights` has the fields of `sight` for each track, by its id."""
-    listed = [{"track_id": key, "label": "drone", "score": 0.9, "box": box} | seen for key, seen in sights.items()]
+    listed = [
+        {"track_id": key, "label": "drone", "score": 0.9, "box": box_of(seen)} | seen for key, seen in sights.items()
+    ]
     position = next((seen.get("camera_position") for seen in sights.values()), None)
     report = {"camera": "cam0", "time": utc(time_s).isoformat(), "frame_size": [1920, 1080], "clock_synced": True}
     return f"drone-edge/{node}/tracks", json.dumps(report | {"tracks": listed, "camera_position": position}).encode()
@@ -159,14 +167,16 @@ class OfflineConsole:
                 self.receive(tracks(node, self.now_s, {key[1]: each for key, each in seen.items() if key[0] == node}))
             for node, track_id in (key for key in views if key not in self._open):
                 self._open.add((node, track_id))
-                self.alert(node=node, track_id=track_id, **seen[node, track_id], **fields)
+                self.alert(
+                    node=node, track_id=track_id, box=box_of(seen[node, track_id]), **seen[node, track_id], **fields
+                )
 
-    def end(self, **fields):
-        """Ends the tracks of `fly`, as the nodes do."""
+    def end(self, only=None, **fields):
+        """Ends the tracks of `fly`, or only one node's, as the nodes do."""
         self.wait(3)
-        for node, track_id in sorted(self._open):
+        for node, track_id in sorted(key for key in self._open if only in (None, key[0])):
             self.alert("end", node=node, track_id=track_id, **fields)
-        self._open.clear()
+            self._open.remove((node, track_id))
 
     def act(self, name, *arguments, operator="night"):
         actions = Actions(self.history, self.announcer, None, self.areas, operator, self.now_s)

@@ -61,7 +61,9 @@ class Announcer:
             self._notifier.send(notices)
 
     def _is_notice_due(self, incident: Incident, now_s: float) -> bool:
-        is_wanted = incident.verdict in (None, "acknowledged") and incident.severity > incident.notified_severity
+        # After the first notice, merely losing the drone's place is no news.
+        severity = incident.placed_severity if incident.notified_severity else incident.severity
+        is_wanted = incident.verdict in (None, "acknowledged") and severity > incident.notified_severity
         if not (self._notifier and is_wanted):
             return False
         has_waited = abs(now_s - incident.opened_s) >= NOTICE_WAIT_S
@@ -102,7 +104,7 @@ class Announcer:
         lines.append(f"Incident {incident.id}, first seen at {local_time(incident.first_s)}.")
         snapshot = (track := self._store.picture(incident.id)) and self._history.snapshot(track)
         jpeg = pictures.jpeg_of(*snapshot, "both") if snapshot else None
-        key = f"{self._history.console_id}/{kind}/{incident.id}/{incident.severity}"
+        key = f"{self._history.console_id}/{kind}/{incident.id}/{incident.severity}/{incident.placed_severity}"
         time_s = now_s if kind == "unanswered" else min(incident.seen_s, now_s)
         self._notices.append(Notice(key, kind, incident.site, title, "\n".join(lines), jpeg, time_s))
         self._store.note(incident.id, LogEntry(now_s, None, "notice", title))

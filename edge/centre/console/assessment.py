@@ -12,6 +12,7 @@ from drone_edge.centre.triangulation import MAX_SKEW_S, Fix
 from drone_edge.centre.wording import landmarks_of, place_text
 
 _FIX_INTERVAL_S = 0.9
+_WARNING = SEVERITIES.index("warning")
 _ALARM = SEVERITIES.index("alarm")
 
 
@@ -60,10 +61,15 @@ def _assess_severity(incident: Incident, seen: Observation, areas: Sequence[Area
     """The severity is the highest that the drone's places have had. While its place is unknown, it is an alarm."""
     fix = incident.fix if incident.fix and seen.seen_s - incident.fix.time_s < MAX_FIX_AGE_S else None
     placed = severity_of(areas, fix, [track.alert.event.data.zones for track in seen.latest_tracks])
-    if placed:
-        incident.placed_severity = max(incident.placed_severity, SEVERITIES.index(placed))
+    # Alerts that arrive together may have passed through other zones on the way.
+    passed = {severity_of(areas, None, [zones]) for track in seen.tracks for zones in track.zone_sets} if areas else ()
+    known = [SEVERITIES.index(severity) for severity in (placed, *passed) if severity]
+    incident.placed_severity = max([incident.placed_severity, *known])
     incident.severity = incident.placed_severity if placed else _ALARM
-    if incident.verdict == "acknowledged" and incident.placed_severity > (incident.judged_severity or 0):
+    # What was done about an alarm whose place was unknown does not answer a later, real one.
+    incident.judged_severity = min(incident.judged_severity or 0, incident.severity)
+    incident.notified_severity = min(incident.notified_severity, max(incident.severity, _WARNING))
+    if incident.verdict == "acknowledged" and incident.placed_severity > incident.judged_severity:
         incident.set_verdict(None, None, seen.now_s)
         yield LogEntry(seen.now_s, None, "raised", f"its severity has risen to {incident.severity_name}")
 
@@ -74,6 +80,8 @@ def _assess_quiet(
     """An incident is authorised only while quiet periods have covered all of it, from its start."""
     time_s = seen.time_s
     quiets = [quiet for quiet in store.at(time_s) if quiet.site == incident.site]
+    if not incident.quiet:
+        quiets = [quiet for quiet in quiets if quiet.from_s <= incident.first_s + MAX_SKEW_S]
     fix = incident.fix if incident.fix and time_s - incident.fix.time_s <= 2 * MAX_SKEW_S else None
     unlocated_s = time_s - (incident.fix.time_s if incident.fix else incident.first_s)
     is_locating = unlocated_s <= LOCATING_S and (seen.is_live or incident.fix is not None)
@@ -81,7 +89,10 @@ def _assess_quiet(
     def covering(track: OpenTrack) -> Quiet | None:
         return next((quiet for quiet in quiets if quiet.covers(track, fix, is_locating, areas)), None)
 
-    found = list(map(covering, seen.latest_tracks))
+    tracks = [*seen.latest_tracks, *(track for track in seen.tracks if not track.is_authorised)]
+    found = list(map(covering, tracks))
+    for track, each in zip(tracks, found, strict=True):
+        track.is_authorised = each is not None
     quiet = found[0] if all(found) else None
     if quiet and not incident.quiet:
         incident.set_verdict("authorised", quiet.operator, seen.now_s)

@@ -18,6 +18,7 @@ from drone_edge.database import open_database
 Row = dict[str, Any]
 
 _FIX_COLUMNS = [field.name for field in fields(Fix) if field.name not in ("tracks", "time_s")]
+_IS_KEY = "(node, camera, track_id) = (?, ?, ?)"
 _UPSERT_TRACK = """
 INSERT INTO tracks (node, track_id, words, first_s, last_s, received_s, confidence, is_ended, is_late, camera)
 VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE SET
@@ -84,15 +85,15 @@ class History:
         """Add a point to a track's path."""
         position = [getattr(fix, name, None) for name in _FIX_COLUMNS]
         values = [bearing.time_s, bearing.azimuth_deg, bearing.elevation_deg, *position]
-        query = f"INSERT INTO points SELECT NULL, id{', ?' * len(values)} FROM tracks WHERE (node, track_id) = (?, ?)"
-        self.db.execute(query, (*values, key.node, key.track_id))
+        query = f"INSERT INTO points SELECT NULL, id{', ?' * len(values)} FROM tracks WHERE {_IS_KEY}"
+        self.db.execute(query, (*values, *key))
 
     def locate_points(self, key: TrackKey, since_s: float, locate: Callable[[float], Fix | None]) -> None:
         """Give a fix to each of a track's recent points that has none, if `locate` finds one for its time."""
-        query = """SELECT points.id, time_s FROM tracks JOIN points ON track = tracks.id
-            WHERE (node, track_id) = (?, ?) AND time_s >= ? AND latitude_deg IS NULL"""
+        query = f"""SELECT points.id, time_s FROM tracks JOIN points ON track = tracks.id
+            WHERE {_IS_KEY} AND time_s >= ? AND latitude_deg IS NULL"""
         update = f"UPDATE points SET {', '.join(f'{name} = :{name}' for name in _FIX_COLUMNS)} WHERE id = :id"
-        for number, time_s in self.db.execute(query, (key.node, key.track_id, since_s)).fetchall():
+        for number, time_s in self.db.execute(query, (*key, since_s)).fetchall():
             if fix := locate(time_s):
                 self.db.execute(update, vars(fix) | {"id": number})
 

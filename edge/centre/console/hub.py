@@ -1,5 +1,6 @@
 """The hub between the broker and the browsers: store what arrives, and broadcast each change to every open page."""
 
+import heapq
 import json
 import logging
 import sqlite3
@@ -115,9 +116,10 @@ class Hub:
             with self._history.transaction():
                 changed = action(Actions(self._history, parts.announcer, self._outages, parts.areas, operator, now_s))
                 parts.announcer.flush(now_s)
-                status = self._update_status(now_s)
+                self._watch_nodes(now_s)
             self._manager.note_verdicts(changed)
-            self._broadcast(status | self._board() | {"incidents": self._incidents_json(changed[:MAX_LISTED])})
+            incidents = {"incidents": self._incidents_json(changed[:MAX_LISTED])}
+            self._broadcast(self._status_json(now_s) | self._board() | incidents)
             return changed
 
     def hold_videos(self, incident: Incident) -> None:
@@ -143,24 +145,25 @@ class Hub:
             self._registry.update(message)
             if isinstance(message, CloseUp):
                 self._keep_close_up(message, now_s)
-        update: Json = {}
+        is_status_due = time.monotonic() - self._nodes_updated_s > NODES_INTERVAL_S
         with self._history.transaction():
             parts.publisher.poll()
             changes = self._manager.process(messages, now_s)
             if changes.new_tracks:
                 parts.videos.want(changes.new_tracks)
-            if time.monotonic() - self._nodes_updated_s > NODES_INTERVAL_S:
+            if is_status_due:
                 self._nodes_updated_s = time.monotonic()
                 self._missing_counts = parts.consumer.missing_counts()
                 if deleted := parts.retention.prune(now_s):
                     parts.videos.delete(deleted)
-                update = self._update_status(now_s)
+                self._watch_nodes(now_s)
             parts.announcer.flush(now_s)
         self._disk_fault = None
         for incident in changes.incidents.values():
             if incident.is_held:  # a track may have joined it
                 self._hold_videos(incident)
-        if update := update | self._changes_json(changes):
+        status = self._status_json(now_s) if is_status_due else {}
+        if update := status | self._changes_json(changes):
             self._broadcast(update)
 
     def _keep_close_up(self, close_up: CloseUp, now_s: float) -> None:
@@ -175,29 +178,32 @@ class Hub:
     def _hold_videos(self, incident: Incident) -> None:
         self.parts.videos.hold(track_keys(self._history.tracks(incident.id)), incident.is_held)
 
-    def _update_status(self, now_s: float) -> Json:
-        """Return what has changed in the nodes, the quiet periods and the notifications' targets.
-
-        It is never empty, so that a page can take silence for lost contact.
-        """
+    def _watch_nodes(self, now_s: float) -> None:
+        """Find the nodes that have lost sight, and tell people of them."""
         parts = self.parts
         nodes = self._registry.nodes
-        quiets = self._history.quiets.at(now_s)
         fault = parts.consumer.fault
         notices = self._broker_watch.update({BROKER: ("offline", [fault]) if fault else ("quiet", [])}, now_s)
         if not fault:
-            self._outages.update(nodes, quiets, now_s)
+            self._outages.update(nodes, self._history.quiets.at(now_s), now_s)
             excused = {name for name, outage in self._outages.outages.items() if outage.is_excused}
             states = {name: node.state(now_s) for name, node in nodes.items() if name not in excused}
             notices += self._node_watch.update(states, now_s)
         if notices:
             parts.notifier.send(notices)
+
+    def _status_json(self, now_s: float) -> Json:
+        """Return what has changed in the nodes, the quiet periods and the notifications' targets.
+
+        It is never empty, so that a page can take silence for lost contact.
+        """
+        nodes = self._registry.nodes
         outages = self._outages.outages
         missing = self._missing_counts
         present = {
             "nodes": {n: views.node_json(node, outages.get(n), missing.get(n, 0), now_s) for n, node in nodes.items()},
-            "quiets": {str(quiet.id): views.quiet_json(quiet) for quiet in quiets},
-            "targets": {target.name: asdict(target) for target in parts.notifier.states()},
+            "quiets": {str(quiet.id): views.quiet_json(quiet) for quiet in self._history.quiets.at(now_s)},
+            "targets": {target.name: asdict(target) for target in self.parts.notifier.states()},
         }
         return {kind: self._difference(kind, items, {*items, *self._sent[kind]}) for kind, items in present.items()}
 
@@ -212,7 +218,10 @@ class Hub:
         if changed_air := self._difference("air", air, changes.sites):
             update["air"] = changed_air
         if changes.incidents or changes.merged:
-            update["incidents"] = self._incidents_json(list(changes.incidents.values())[-MAX_LISTED:])
+            latest = heapq.nlargest(
+                MAX_LISTED, changes.incidents.values(), key=lambda each: (each.is_waiting, each.seen_s)
+            )
+            update["incidents"] = self._incidents_json(latest)
             update["merged"] = changes.merged
             update["waiting"] = self._history.incidents.count_waiting()
         return update
@@ -228,7 +237,7 @@ class Hub:
         store = self._history.incidents
         now_s = time.time()
         judged_ids = store.judged_ids(now_s - JUDGED_LISTED_S, now_s, MAX_LISTED)
-        ids = {*store.waiting_ids(MAX_LISTED), *sorted(store.open_ids())[-MAX_LISTED:], *judged_ids}
+        ids = {*store.waiting_ids(MAX_LISTED), *store.latest_open_ids(MAX_LISTED), *judged_ids}
         return {"board": self._incidents_json(store.get(ids)), "waiting": store.count_waiting()}
 
     def _incidents_json(self, incidents: Iterable[Incident]) -> list[Json]:

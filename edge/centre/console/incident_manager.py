@@ -20,6 +20,7 @@ from drone_edge.centre.triangulation import MAX_SKEW_S, Bearing, Fix, TrackKey, 
 SITE_INTERVAL_S = 0.5
 TRACKS_PER_S = 300  # that are compared and triangulated. With more in the air, each site's turn comes less often
 MAX_SITE_INTERVAL_S = 3.0
+LONGEST_INCIDENT_S = 3600.0  # after this, it ends with the tracks that it has
 POINT_INTERVAL_S = 0.9  # on a track's stored path
 LONG_TRACK_S = 600.0  # after this, a track's points are ten times as far apart
 
@@ -70,12 +71,14 @@ class IncidentManager:
         return self._changes
 
     def note_verdicts(self, incidents: Iterable[Incident]) -> None:
-        """Tell the airspace which tracks are false alarms, so that no other track joins them on weak evidence."""
+        """Tell the airspace which tracks no other may join on weak evidence: false alarms, and what never moves."""
         verdicts = {incident.id: incident for incident in incidents}
         for name in {incident.site for incident in verdicts.values()} & self.airspace.sites.keys():
             for track in self.airspace.sites[name].tracks.values():
                 if track.incident in verdicts:
-                    track.is_dismissed = verdicts[track.incident].verdict == "false_alarm"
+                    verdict = verdicts[track.incident].verdict
+                    is_still = track.is_streamed and not track.has_moved
+                    track.is_dismissed = verdict == "false_alarm" or (verdict is not None and is_still)
 
     def _restore(self, incident: Incident) -> None:
         self._assessed_s[incident.site] = -math.inf
@@ -85,6 +88,8 @@ class IncidentManager:
                 for alert in alerts[:1] + alerts[1:][-2:]:
                     self.airspace.update(alert, incident.id)
         self.note_verdicts([incident])
+        for known in self.airspace.sites[incident.site].tracks.values():
+            known.is_authorised |= known.incident == incident.id and bool(incident.quiet)
 
     def _update_site(self, name: str, stored: dict[TrackKey, int | None], now_s: float, *, is_due: bool) -> None:
         site = self.airspace.sites[name]
@@ -178,9 +183,9 @@ class IncidentManager:
             for entry in assess(incident, seen, areas, self._history.quiets, is_new=is_new):
                 self._store.note(incident.id, entry)
         may_return = incident.is_open and abs(seen.now_s - incident.received_s) < MAX_GAP_S
-        incident.is_open = is_new or seen.is_live or may_return
-        if incident.quiet and not seen.is_live and not self._history.quiets.is_running(incident.quiet, seen.now_s):
-            # The next flight is not authorised, so it must not join this one.
+        has_risen = incident.is_waiting and (not before.is_waiting or incident.severity > before.severity)
+        incident.is_open = is_new or seen.is_live or may_return or has_risen
+        if seen.tracks and not seen.is_live and self._takes_no_more_tracks(incident, seen.now_s):
             self.airspace.sites[incident.site].associator.forget(seen.tracks)
         self._announcer.announce(before, incident, seen.now_s, has_news=is_touched)
         if seen.fix and incident.fix != before.fix and not _is_recent(before.fix, seen.fix):
@@ -189,6 +194,12 @@ class IncidentManager:
             self._store.save(incident)
         if incident != before or is_touched:
             self._changes.incidents[incident.id] = incident
+
+    def _takes_no_more_tracks(self, incident: Incident, now_s: float) -> bool:
+        """A flight after a quiet period must not join one within it, and a blinking lamp must not last for ever."""
+        if incident.quiet and not self._history.quiets.is_running(incident.quiet, now_s):
+            return True
+        return incident.last_s - incident.first_s > LONGEST_INCIDENT_S
 
     def _store_points(self, site: Site, fixes: dict[TrackKey, Fix]) -> None:
         for key, track in site.tracks.items():

@@ -133,8 +133,8 @@ class IncidentStore:
 
     def assign(self, key: TrackKey, incident: int) -> None:
         """Put a track into an incident."""
-        query = "UPDATE tracks SET incident = ? WHERE (node, track_id) = (?, ?)"
-        self._db.execute(query, (incident, key.node, key.track_id))
+        query = "UPDATE tracks SET incident = ? WHERE (node, camera, track_id) = (?, ?, ?)"
+        self._db.execute(query, (incident, *key))
 
     def is_empty(self, incident: int) -> bool:
         return not self._first_column("SELECT 1 FROM tracks WHERE incident = ? LIMIT 1", incident)
@@ -191,6 +191,11 @@ class IncidentStore:
         if site is None:
             return self._first_column("SELECT id FROM incidents WHERE is_open")
         return self._first_column("SELECT id FROM incidents WHERE is_open AND site = ?", site)
+
+    def latest_open_ids(self, limit: int) -> list[int]:
+        """Return the ids of the open incidents whose drones were seen last. Those that wait go first."""
+        query = f"SELECT id FROM incidents INDEXED BY open WHERE is_open ORDER BY {WAITING} DESC, last_s DESC LIMIT ?"
+        return self._first_column(query, limit)
 
     def judged_ids(self, since_s: float, until_s: float, limit: int) -> list[int]:
         """Return the ids of the incidents that got their verdict in this time, the latest first."""

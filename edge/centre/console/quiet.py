@@ -131,7 +131,7 @@ def _read(number: int, until_s: float, text: str) -> Quiet:
 def _is_in(area: Area, track: OpenTrack, fix: Fix | None, is_locating: bool) -> bool:
     if fix and area.outline:
         return not area.distance_m(fix.position)
-    if is_named(area, track.alert.event.data.zones):
+    if all(is_named(area, zones) for zones in track.zone_sets):
         return True
     if not (is_locating and area.outline and track.bearings):
         return False

@@ -50,19 +50,19 @@ CREATE TABLE log (
 INSERT INTO log SELECT NULL, id, judged_s, judged_by, verdict, NULL FROM tracks WHERE verdict NOT NULL;
 CREATE INDEX log_by_incident ON log (incident);
 
-DROP INDEX searched;
-DROP INDEX waiting;
-DROP INDEX by_age;
-ALTER TABLE tracks DROP COLUMN fix;
-ALTER TABLE tracks DROP COLUMN verdict;
-ALTER TABLE tracks DROP COLUMN judged_by;
-ALTER TABLE tracks DROP COLUMN judged_s;
-ALTER TABLE tracks ADD incident INTEGER;
-ALTER TABLE tracks ADD camera TEXT;
-UPDATE tracks SET incident = id, camera = (
-    SELECT iif(json_valid(CAST(payload AS TEXT)), json_extract(CAST(payload AS TEXT), '$.data.camera'), '')
-    FROM alerts WHERE track = tracks.id
+DROP TRIGGER pruned;
+ALTER TABLE tracks RENAME TO old_tracks;
+CREATE TABLE tracks (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, node TEXT NOT NULL, track_id TEXT NOT NULL, words TEXT NOT NULL,
+    first_s REAL NOT NULL, last_s REAL NOT NULL, received_s REAL NOT NULL, confidence REAL NOT NULL,
+    is_ended INTEGER NOT NULL, is_late INTEGER NOT NULL, incident INTEGER, camera TEXT, UNIQUE (node, track_id, camera)
 );
+INSERT INTO tracks
+SELECT id, node, track_id, words, first_s, last_s, received_s, confidence, is_ended, is_late, id, (
+    SELECT iif(json_valid(CAST(payload AS TEXT)), json_extract(CAST(payload AS TEXT), '$.data.camera'), '')
+    FROM alerts WHERE track = old_tracks.id
+) FROM old_tracks;
+DROP TABLE old_tracks;
 CREATE INDEX tracks_by_incident ON tracks (incident, node, camera, last_s);
 
 CREATE INDEX searched ON incidents (first_s, id, verdict, severity, words);
@@ -86,7 +86,10 @@ CREATE TABLE quiets (id INTEGER PRIMARY KEY AUTOINCREMENT, until_s REAL NOT NULL
 CREATE INDEX quiets_by_end ON quiets (until_s);
 ALTER TABLE nodes ADD acknowledged TEXT;
 
-CREATE TRIGGER points_pruned AFTER DELETE ON tracks BEGIN DELETE FROM points WHERE track = old.id; END;
+CREATE TRIGGER track_pruned AFTER DELETE ON tracks BEGIN
+    DELETE FROM alerts WHERE track = old.id;
+    DELETE FROM points WHERE track = old.id;
+END;
 CREATE TRIGGER incident_pruned AFTER DELETE ON incidents BEGIN
     DELETE FROM tracks WHERE incident = old.id;
     DELETE FROM log WHERE incident = old.id;
