@@ -22,9 +22,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a bac
 
 
 @pytest.fixture(autouse=True, scope="session")
-def compiled_kernels(tmp_path_factory):
-    """Child processes share them, as each takes seconds to compile."""
-    os.environ[host_cuda.CACHE_VARIABLE] = str(tmp_path_factory.mktemp("kernels"))
+def compiled_kernels(request, tmp_path_factory):
+    """All the workers and their child processes share them, as each takes seconds to compile."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if hasattr(request.config, "workerinput") else own) / "kernels"
+    folder.mkdir(exist_ok=True)
+    os.environ[host_cuda.CACHE_VARIABLE] = str(folder)
 
 
 def pytest_runtest_setup(item):

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from drone_edge.cli import app
+from drone_edge.inference.cpu import backend
 from drone_edge.model.file import load_model
 
 collect_ignore_glob = [] if importlib.util.find_spec("torchvision") else ["test_*.py"]
@@ -34,6 +35,14 @@ def seeded():
     import torch
 
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def as_many_threads_as_torch(monkeypatch):
+    """So ONNX Runtime obeys OMP_NUM_THREADS too. Its threads spin while they wait for each other on busy cores."""
+    import torch
+
+    monkeypatch.setattr(backend, "cores", torch.get_num_threads)
 
 
 @pytest.fixture(params=["converts", pytest.param("builds", marks=pytest.mark.slow)])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from torchvision.models import ResNet, detection
-from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, LastLevelP6P7
@@ -33,10 +33,13 @@ class NoExtraLevels(ExtraFPNBlock):
         return maps, names
 
 
-def torchvision_retinanet(block, blocks, layers, top, sizes=None, ratios=None, norm=None, **options):
-    backbone = _resnet_fpn_extractor(ResNet(block, blocks, norm_layer=FrozenBatchNorm2d), 5, layers, top)
+def torchvision_retinanet(block, blocks, layers, top, sizes=None, ratios=None, norm=None, channels=256, **options):
+    resnet = ResNet(block, blocks, norm_layer=FrozenBatchNorm2d)
+    outputs = {f"layer{layer}": str(index) for index, layer in enumerate(layers)}
+    widths = [32 * block.expansion * 2**layer for layer in layers]
+    backbone = BackboneWithFPN(resnet, outputs, widths, channels, top)
     anchors = sizes and detection.anchor_utils.AnchorGenerator(sizes, ratios)
-    head = norm and detection.retinanet.RetinaNetHead(256, 9, 3, norm)
+    head = norm and detection.retinanet.RetinaNetHead(channels, 9, 3, norm)
     return detection.RetinaNet(backbone, 3, anchor_generator=anchors, head=head, **options)
 
 
@@ -67,17 +70,17 @@ def test_v2_form_with_its_own_nms_settings(export, detect, assert_builds):
         "nms_thresh": 0.3,
         "detections_per_img": 50,
     }
-    top, norm = LastLevelP6P7(512, 256), partial(torch.nn.GroupNorm, 32)
-    network = torchvision_retinanet(BasicBlock, [1] * 4, [2, 3, 4], top, norm=norm, **settings)
+    top, norm = LastLevelP6P7(512, 64), partial(torch.nn.GroupNorm, 32)
+    network = torchvision_retinanet(BasicBlock, [1] * 4, [2, 3, 4], top, norm=norm, channels=64, **settings)
     options = "--min-score", 0.02, "--top-k", 30, "--iou", 0.3, "--max-detections", 50
     check_against_torchvision(network, (300, 190), export, detect, *options, assert_builds=assert_builds)
 
 
 @pytest.mark.parametrize("is_pruned", [False, True])
 def test_p2_added_with_small_anchors(export, detect, assert_builds, is_pruned):
-    top, levels = (NoExtraLevels(), 4) if is_pruned else (LastLevelP6P7(256, 256), 6)
+    top, levels = (NoExtraLevels(), 4) if is_pruned else (LastLevelP6P7(32, 32), 6)
     sizes, ratios = ((6, 11, 20),) * levels, ((0.4, 0.8),) * levels
-    network = torchvision_retinanet(BasicBlock, [1] * 4, [1, 2, 3, 4], top, sizes, ratios, min_size=130)
+    network = torchvision_retinanet(BasicBlock, [1] * 4, [1, 2, 3, 4], top, sizes, ratios, channels=32, min_size=130)
     options = "--anchor-sizes", "6,11,20", "--aspect-ratios", "0.4, 0.8"
     check_against_torchvision(network, (200, 130), export, detect, *options, assert_builds=assert_builds)
 
