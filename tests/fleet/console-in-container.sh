@@ -41,13 +41,19 @@ passed it comes back after a kill, with its logins
 fails_with 'would get no alerts\|cannot subscribe' -e console_broker=mqtts://127.0.0.1:8884
 passed a broker that is not there fails the run
 
-sed -i 's/ANSWER_S=60/ANSWER_S=10/' $UNIT/console.sh
-(cd $UNIT && cut -c 67- SHA256SUMS | xargs sha256sum >../sums && mv ../sums SHA256SUMS)
-tar -cf $UNIT.tar $UNIT
-echo json://127.0.0.1/secret >notify.txt
-fails_with 'No such option' -e '{"console_options": "--unheard-of", "console_notify_file": "notify.txt"}' --diff
+echo json://127.0.0.1:8885/secret >notify.txt
+echo '{"type": "Feature", "properties": {"name": "fence"},
+    "geometry": {"type": "Polygon", "coordinates": [[[0, 0], [0.01, 0], [0, 0.01], [0, 0]]]}}' >site.geojson
+play -e 'console_notify_file=notify.txt console_plan=site.geojson' --diff
+[[ $(ps -ww -o args= -p "$(pid)") == *"--notify-file /etc/$UNIT/notify-file --plan /etc/$UNIT/plan "* ]]
 [ "$(stat -c '%a %G' /etc/$UNIT/notify-file)" = "640 $UNIT" ]
 [ "$(grep -c /secret played)" = 0 ]
+passed the optional files
+
+sed -i 's/ANSWER_S=60/ANSWER_S=10/' $UNIT/console.sh
+(cd $UNIT && cut -c 67- SHA256SUMS | xargs sha256sum >../sums && mv ../sums SHA256SUMS)
+tar -cf hurried.tar $UNIT
+fails_with 'No such option' -e 'console_options=--unheard-of console_bundle=hurried.tar'
 passed a console that does not start fails the run
 
 play

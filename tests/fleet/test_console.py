@@ -76,7 +76,7 @@ def test_the_playbook_runs_the_console_under_systemd(box, bundle, tmp_path):
     group = yaml.safe_load((own / "site/inventory.yml").read_text().replace("10.0.0.2", "127.0.0.1"))["console"]
     group["hosts"]["site-server"] |= {
         "certificates": "certs",
-        "console_options": "--keep-days 30 --site 'airport'",
+        "console_options": "--video-gb 5 --site 'airport'",
         "ansible_connection": "local",
         "ansible_python_interpreter": "/usr/bin/python3",
         "ansible_become": False,
@@ -97,4 +97,4 @@ def test_the_playbook_runs_the_console_under_systemd(box, bundle, tmp_path):
     result = box.attempt(container, outside=True)
     output = (tmp_path / "output").read_text() if (tmp_path / "output").exists() else result.stdout + result.stderr
     print(output)
-    assert (result.returncode, output.count("passed: ")) == (0, 7)
+    assert (result.returncode, output.count("passed: ")) == (0, 8)
