@@ -187,6 +187,7 @@ class CameraHealth(Payload):
     sight: Sight = "ok"
     view: str | None = Field(default=None, description="`sight` in more detail. It may gain values")
     smallest_drone_px: float | None = Field(default=None, description="That would stand out from the noise and blur")
+    frame_size: tuple[Side, Side] | None = Field(default=None, description="Of the latest frame")
     fps: float = Field(description="Frames inferred each second, lately")
     frames: int
     dropped: int = Field(description="Frames skipped because a newer one had come")

@@ -134,6 +134,7 @@ class CameraMonitor:
         recent = state.recent
         health = CameraHealth(
             sight=self._sight(state),
+            frame_size=state.frame_size,
             fps=0,
             canvases_per_frame=round(state.canvases_per_frame, 2),
             frames=state.frames,
