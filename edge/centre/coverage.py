@@ -13,7 +13,7 @@ import shapely
 from pydantic import BaseModel, Field
 from shapely.geometry.base import BaseGeometry
 
-from drone_edge.centre import geodesy
+from drone_edge.centre.plane import Plane
 from drone_edge.centre.triangulation import MAX_RANGE_M, MIN_ANGLE_DEG, MIN_RANGE_M
 from drone_edge.core.pose import Pose, Position
 
@@ -32,6 +32,7 @@ class Camera(NamedTuple):
     pose: Pose
     frame_size: tuple[int, int]
     range_m: float
+    gives_bearings: bool = True
 
 
 class Coverage(BaseModel):
@@ -59,63 +60,41 @@ def site_coverage(cameras: Mapping[str, Camera], height_m: float, fence: BaseGeo
     if fence is not None and not fence.area:
         fence = None
     if cameras:
-        plane = _Plane(min((camera.pose for camera in cameras.values()), key=lambda pose: pose.altitude_m))
+        plane = Plane(min((camera.pose for camera in cameras.values()), key=lambda pose: pose.altitude_m))
     else:
         longitude, latitude = fence.bounds[:2] if fence else (0, 0)
-        plane = _Plane(Position(latitude_deg=latitude, longitude_deg=longitude, altitude_m=0))
+        plane = Plane(Position(latitude_deg=latitude, longitude_deg=longitude, altitude_m=0))
     places = {name: plane.place(camera.pose) - (0, 0, height_m) for name, camera in cameras.items()}
     footprints = {name: _footprint(camera, places[name]) for name, camera in cameras.items()}
     usable = {
         name: footprint & _disc(places[name], MAX_RANGE_M) - _disc(places[name], MIN_RANGE_M)
         for name, footprint in footprints.items()
+        if footprint and cameras[name].gives_bearings
     }
-    overlaps = [(_area(usable[a] & usable[b]), places[a], places[b]) for a, b in combinations(cameras, 2)]
+    overlaps = [(_area(usable[a] & usable[b]), places[a], places[b]) for a, b in combinations(usable, 2)]
     fixes = shapely.union_all([_wide_angle_part(*overlap) for overlap in overlaps if overlap[0]])
     coverage = Coverage(
-        cameras={name: plane.polygons(footprint) for name, footprint in footprints.items()},
-        fixes=plane.polygons(fixes),
+        cameras={name: _polygons(plane, footprint) for name, footprint in footprints.items()},
+        fixes=_polygons(plane, fixes),
     )
     if fence:
         inside = _repair(shapely.transform(fence, plane.to_metres))
         gaps = inside - shapely.union_all(list(footprints.values()))
-        coverage.gaps = plane.polygons(gaps)
+        coverage.gaps = _polygons(plane, gaps)
         coverage.covered_fraction = round(1 - gaps.area / inside.area, 4)
         coverage.fix_fraction = round((inside & fixes).area / inside.area, 4)
     return coverage
 
 
-class _Plane:
-    """An equirectangular map around one position, in metres east and north. It suits a site of some kilometres."""
-
-    def __init__(self, origin: Position) -> None:
-        self._altitude_m = origin.altitude_m
-        self._origin = np.array([origin.longitude_deg, origin.latitude_deg])
-        beside = geodesy.enu_to_geodetic(origin, np.array([1, 1, 0]))
-        self._metres_per_deg = 1 / self._offsets_deg(np.array([beside.longitude_deg, beside.latitude_deg]))
-
-    def _offsets_deg(self, degrees: np.ndarray) -> np.ndarray:
-        return (degrees - self._origin + 180) % 360 - 180
-
-    def to_metres(self, degrees: np.ndarray) -> np.ndarray:
-        return self._offsets_deg(degrees) * self._metres_per_deg
-
-    def place(self, position: Position) -> np.ndarray:
-        east_north = self.to_metres(np.array([position.longitude_deg, position.latitude_deg]))
-        return np.append(east_north, position.altitude_m - self._altitude_m)
-
-    def polygons(self, geometry: BaseGeometry) -> Polygons:
-        simple = shapely.orient_polygons(geometry.simplify(_RESOLUTION_M))
-        in_degrees = shapely.transform(simple, lambda metres: metres / self._metres_per_deg + self._origin)
-        return [
-            [list(ring.coords) for ring in shapely.get_rings(part)]
-            for part in shapely.get_parts(in_degrees)
-            if part.area
-        ]
+def _polygons(plane: Plane, geometry: BaseGeometry) -> Polygons:
+    in_degrees = shapely.transform(shapely.orient_polygons(geometry.simplify(_RESOLUTION_M)), plane.to_degrees)
+    parts = [part for part in shapely.get_parts(in_degrees) if part.area]
+    return [[list(ring.coords) for ring in shapely.get_rings(part)] for part in parts]
 
 
 def _footprint(camera: Camera, place: np.ndarray) -> BaseGeometry:
     """Return what a camera sees within its range. `place` is its position, measured up from the drone's level."""
-    pose, size, reach_m = camera
+    pose, size, reach_m, _ = camera
     if not (disc := _disc(place, reach_m)):
         return disc
     border = shapely.get_coordinates(shapely.box(0, 0, *size).segmentize(max(size) / _SAMPLES))
