@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from drone_edge.centre.areas import Area
 from drone_edge.centre.console import views
@@ -19,6 +19,7 @@ from drone_edge.centre.console.incident_manager import Changes, IncidentManager
 from drone_edge.centre.console.incident_store import Incident
 from drone_edge.centre.console.outages import OutageWatch
 from drone_edge.centre.console.retention import Retention
+from drone_edge.centre.console.site_pictures import SitePictures
 from drone_edge.centre.console.videos import VideoLibrary
 from drone_edge.centre.console.views import Json
 from drone_edge.centre.consumer import Consumer
@@ -51,6 +52,7 @@ class Parts:
     announcer: Announcer
     videos: VideoLibrary
     areas: Sequence[Area]
+    site_pictures: SitePictures
 
 
 class Hub:
@@ -73,7 +75,7 @@ class Hub:
         self._broker_watch = NodeWatch(parts.notifier.lost_nodes() & {BROKER})
         self._close_ups: dict[tuple[str, str], bytes] = {}  # by node and track id, the oldest first
         self._close_ups_s: dict[tuple[str, str], float] = {}
-        self._sent: dict[str, dict[str, Json]] = {"air": {}, "nodes": {}, "quiets": {}, "targets": {}}
+        self._sent: dict[str, dict[str, Json]] = {"air": {}, "nodes": {}, "quiets": {}, "targets": {}, "pictures": {}}
         self._missing_counts: dict[str, int] = {}
         self._disk_fault: str | None = None
         self._nodes_updated_s = 0.0
@@ -135,6 +137,11 @@ class Hub:
         """Return the class names of the nodes' model."""
         with self._lock:
             return next((node.info.labels for node in self._registry.nodes.values() if node.info), [])
+
+    def nodes_of(self, site: str) -> dict[str, NodeRecord]:
+        """Return a copy of the record of each of a site's nodes."""
+        with self._lock:
+            return {name: replace(node) for name, node in self._registry.nodes.items() if name.startswith(f"{site}/")}
 
     def _process(self, messages: list[Message]) -> None:
         parts = self.parts
@@ -204,6 +211,7 @@ class Hub:
             "nodes": {n: views.node_json(node, outages.get(n), missing.get(n, 0), now_s) for n, node in nodes.items()},
             "quiets": {str(quiet.id): views.quiet_json(quiet) for quiet in self._history.quiets.at(now_s)},
             "targets": {target.name: asdict(target) for target in self.parts.notifier.states()},
+            "pictures": self.parts.site_pictures.placed,
         }
         return {kind: self._difference(kind, items, {*items, *self._sent[kind]}) for kind, items in present.items()}
 

@@ -32,6 +32,8 @@ _ACTION_WORDS = _VERDICT_WORDS | {
     "maintenance": "Maintenance started",
     "quiet ended": "Quiet period ended",
     "outage acknowledged": "Loss of sight acknowledged",
+    "picture placed": "Site picture placed",
+    "picture removed": "Site picture removed",
 }
 
 # The tracks' ids are listed apart, so that the other words of a long incident do not repeat.

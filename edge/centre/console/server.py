@@ -22,6 +22,7 @@ from drone_edge.centre.console.hub import Hub, Parts
 from drone_edge.centre.console.retention import Retention
 from drone_edge.centre.console.routes import make_app
 from drone_edge.centre.console.routes.context import Context
+from drone_edge.centre.console.site_pictures import SitePictures
 from drone_edge.centre.console.videos import VideoLibrary
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Message
@@ -123,6 +124,7 @@ def run_console(
             announcer=Announcer(history, notifier if options.targets else None, options.remind_after_s),
             videos=VideoLibrary(broker, folder / "video", int(options.video_gb * 1e9), options.site),
             areas=options.areas,
+            site_pictures=SitePictures(folder / "site-pictures.sqlite"),
         )
         try:
             consumer.require_subscription()

@@ -8,11 +8,11 @@ const LOST_MS = 5000; // the console sends an update every second
 const UNDO_S = 60; // a card stays for this long after its verdict
 const PATROL_S = 600; // and that of a real drone for this long after the drone has gone
 const MAX_INCIDENTS = 400;
-const MAPS = ["air", "nodes", "quiets", "targets"];
+const MAPS = ["air", "nodes", "quiets", "targets", "pictures"];
 
 export const state = {
   incidents: new Map(),
-  ...Object.fromEntries(MAPS.map((name) => [name, new Map()])), // `air` is by site
+  ...Object.fromEntries(MAPS.map((name) => [name, new Map()])), // `air` and `pictures` are by site
   tracks: new Map(), // the open tracks of each incident
   areas: [],
   waiting: 0,
