@@ -15,10 +15,12 @@ from shapely.geometry.base import BaseGeometry
 
 from drone_edge.centre.plane import Plane
 from drone_edge.centre.triangulation import MAX_RANGE_M, MIN_ANGLE_DEG, MIN_RANGE_M
+from drone_edge.core.errors import InputError
 from drone_edge.core.pose import Pose, Position
 
 DRONE_M = 0.35
 MIN_DRONE_PX = 8.0  # what docs/deploy.md says to plan for, with the starter model
+MAX_OVERLAPS = 1000  # pairs of cameras; the work grows with them
 _SAMPLES = 64  # along each edge of a frame, and along each curve
 _RESOLUTION_M = 0.05
 
@@ -71,7 +73,10 @@ def site_coverage(cameras: Mapping[str, Camera], height_m: float, fence: BaseGeo
         for name, footprint in footprints.items()
         if footprint and cameras[name].gives_bearings
     }
-    overlaps = [(_area(usable[a] & usable[b]), places[a], places[b]) for a, b in combinations(usable, 2)]
+    pairs = [(a, b) for a, b in combinations(usable, 2) if usable[a].intersects(usable[b])]
+    if len(pairs) > MAX_OVERLAPS:
+        raise InputError(f"more than the limit of {MAX_OVERLAPS} pairs of cameras have views that overlap")
+    overlaps = [(_area(usable[a] & usable[b]), places[a], places[b]) for a, b in pairs]
     fixes = shapely.union_all([_wide_angle_part(*overlap) for overlap in overlaps if overlap[0]])
     coverage = Coverage(
         cameras={name: _polygons(plane, footprint) for name, footprint in footprints.items()},

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from argon2 import PasswordHasher
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
@@ -20,6 +21,7 @@ from drone_edge.centre.console.server import SiteOptions
 from drone_edge.centre.console.site_pictures import MAX_BYTES
 from drone_edge.centre.node_registry import NodeRecord
 from drone_edge.contract import Health, Info
+from drone_edge.core.errors import InputError
 from tests.support.centre import FIELD, console, event, fetch, health, plan, sight, square
 from tests.support.page import DESKTOP, PHONE, needs_chromium, new_page, visit
 
@@ -105,7 +107,8 @@ def site(broker, tmp_path):
 
 
 @needs_chromium
-def test_a_rotated_picture_is_placed_logged_kept_and_removed(browser, site, tmp_path):
+def test_a_rotated_picture_is_placed_logged_kept_and_removed(browser, site, tmp_path, monkeypatch):
+    monkeypatch.setattr("drone_edge.centre.console.users.HASHER", PasswordHasher(1, 8, 1))
     (users := tmp_path / "users").write_text("night:a long password\n")
     with new_page(browser, **DESKTOP) as page:
         with site.console(users=users) as url:
@@ -224,3 +227,9 @@ def test_a_fogged_camera_gives_no_fix_and_another_sites_fence_no_gaps(tmp_path):
     for changes, has_fix in ({"smallest_drone_px": 9}, True), (FOG | {"smallest_drone_px": 9}, False):
         coverage = present_coverage({"a/e": record("east"), "a/w": record("west", **changes)}, areas, 30, time.time())
         assert (bool(coverage["fixes"]), coverage["covered_fraction"]) == (has_fix, None)
+
+
+@pytest.mark.parametrize(("count", "cause"), [(46, "1000 pairs"), (101, "100 cameras")])
+def test_too_many_cameras_are_refused(count, cause):
+    with pytest.raises(InputError, match=cause):
+        present_coverage({f"a/{number}": record("west") for number in range(count)}, [], 30, time.time())
