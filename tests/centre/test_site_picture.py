@@ -9,7 +9,6 @@ import pytest
 from PIL import ExifTags, Image
 
 from drone_edge.centre import geodesy
-from drone_edge.centre.console import site_pictures
 from drone_edge.centre.console.site_pictures import SitePictures, read_upload
 from drone_edge.centre.coordinates import read_position
 from drone_edge.centre.placement import ControlPoint, place
@@ -126,6 +125,6 @@ def test_each_site_keeps_its_own_picture_and_a_later_format_is_left_alone(tmp_pa
     assert reopened.placed == store.placed
     assert {site: reopened.find(placed["id"]) for site, placed in reopened.placed.items()} == {"a": blue, "c": red}
     with closing(sqlite3.connect(path)) as db:
-        db.execute(f"PRAGMA user_version = {site_pictures.VERSION + 1}")
-    with pytest.raises(InputError, match="later release"):
+        db.execute("PRAGMA user_version = 2")
+    with pytest.raises(InputError, match="has format 2"):
         SitePictures(path)

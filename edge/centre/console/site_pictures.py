@@ -13,17 +13,17 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from drone_edge.centre.placement import Placement
 from drone_edge.core.errors import InputError
+from drone_edge.database import open_database
 
 MAX_BYTES = 30_000_000
 MAX_PIXELS = 65_000_000
 KEPT_SIDE_PX = 4096
 MAX_SITES = 100
-VERSION = 1
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS pictures (
+CREATE TABLE pictures (
     site TEXT PRIMARY KEY, id TEXT NOT NULL, placement TEXT NOT NULL, jpeg BLOB NOT NULL
-)
+);
 """
 
 
@@ -75,15 +75,7 @@ class SitePictures:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.placed: dict[str, dict[str, Any]] = {}  # each site's picture's id and placement, as pages are sent them
-        try:
-            with self._transaction() as db:
-                if db.execute("PRAGMA user_version").fetchone()[0] > VERSION:
-                    raise InputError(f"{path} was written by a later release of drone-edge")
-                db.execute(_SCHEMA)
-                db.execute(f"PRAGMA user_version = {VERSION}")
-            self._load()
-        except sqlite3.DatabaseError as error:
-            raise InputError(f"cannot read {path}: {error}; move it away to start without site pictures") from None
+        self._load()
 
     def find(self, picture_id: str) -> Picture | None:
         """Return the stored picture that has this id."""
@@ -117,5 +109,5 @@ class SitePictures:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with closing(sqlite3.connect(self._path)) as db, db:
+        with closing(open_database(self._path, [_SCHEMA])) as db, db:
             yield db
