@@ -5,7 +5,7 @@ import socket
 from datetime import datetime, timezone
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer, TypeAdapter
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
 
 from drone_edge.core.options import MAX_SIDE_PX
 from drone_edge.core.pose import Pose, Position
@@ -225,9 +225,10 @@ class Info(Payload):
     """The message on `info`."""
 
     versions: dict[str, str]
-    model: str
-    labels: list[str]
+    model: str = Field(description="The first camera's")
+    labels: list[str] = Field(description="Of all the cameras' models")
     cameras: dict[str, str]
+    models: dict[str, str] = Field(default={}, description="Of each camera")
     pose: dict[str, Pose] = Field(default={}, description="Of each camera that has one")
     remote: str | None = Field(default=None, description="The node's setting. Release 0.1.0 has none")
 
@@ -293,9 +294,7 @@ class ChunkRequest(Payload):
     max_bytes: int = Field(default=MAX_CHUNK_BYTES, ge=1)
 
 
-RemoteRequest = ClipQuery | ChunkRequest  # those that the setting `remote` governs
-Request = Hello | Receipt | RemoteRequest
-REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="type")])
+ClipRequest = ClipQuery | ChunkRequest
 
 
 class Reply(Payload):

@@ -97,3 +97,4 @@ class Remote(str, Enum):
 
     OFF = "off"
     VIEW = "view"
+    SETUP = "setup"

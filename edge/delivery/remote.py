@@ -6,9 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
-from drone_edge.contract import Answer, RemoteRequest
+from drone_edge.contract import Answer
 from drone_edge.delivery.session import MqttSession
 from drone_edge.delivery.worker import Worker
+from drone_edge.setup_contract import RemoteRequest
 
 log = logging.getLogger(__name__)
 

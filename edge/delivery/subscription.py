@@ -5,7 +5,7 @@ import time
 
 from pydantic import ValidationError
 
-from drone_edge.contract import REQUEST, Hello, Receipt, RemoteRequest
+from drone_edge.contract import Hello, Receipt
 from drone_edge.delivery.connection import (
     Acknowledged,
     Connected,
@@ -16,6 +16,7 @@ from drone_edge.delivery.connection import (
     Subscribed,
 )
 from drone_edge.delivery.session import MqttSession
+from drone_edge.setup_contract import REQUEST, RemoteRequest
 
 # The waits after each failure in a row. Some brokers hang up on a client that their rules do not let subscribe.
 RETRY_DELAYS_S = (0, 0, 1, 5, 60, 600)

@@ -10,8 +10,8 @@ from drone_edge.contract import (
     ClipFile,
     ClipList,
     ClipQuery,
+    ClipRequest,
     Refusal,
-    RemoteRequest,
     TrackClips,
     TrackQuery,
 )
@@ -26,7 +26,7 @@ class ClipServer:
         self._remote = remote
         self._folder = folder
 
-    def answer(self, request: RemoteRequest, max_bytes: int) -> Answer:
+    def answer(self, request: ClipRequest, max_bytes: int) -> Answer:
         """Return the answer to a request, in at most `max_bytes`. This waits for the disk."""
         max_bytes = min(max_bytes, MAX_CHUNK_BYTES)
         if self._remote == Remote.OFF or not self._folder.max_bytes:

@@ -9,8 +9,9 @@ from paho.mqtt.client import MQTT_ERR_SUCCESS, MQTTMessage
 
 from drone_edge.broker import Broker
 from drone_edge.centre.messages import MAX_PAYLOAD_BYTES, node_of
-from drone_edge.contract import ROOT, RemoteRequest
+from drone_edge.contract import ROOT
 from drone_edge.core.backoff import backoff_s
+from drone_edge.setup_contract import RemoteRequest
 
 
 class NodeMessage(NamedTuple):
