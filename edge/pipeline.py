@@ -183,6 +183,11 @@ class Pipeline:
         self.policy = other.policy
         return self.reset()
 
+    def change_zoning(self, zoning: Zoning) -> None:
+        """Go on with other zones and masks. The tracks and their alerts stay."""
+        self._zoning = self._alert_engine.zoning = zoning
+        self.detector.change_zoning(zoning)
+
     def close(self) -> None:
         """Free the models' memory."""
         self.verifier_network.close()

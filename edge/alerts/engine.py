@@ -65,7 +65,7 @@ class AlertEngine:
     def __init__(self, camera: str, labels: Sequence[str], zoning: Zoning, tracker: Tracker) -> None:
         self._camera = camera
         self._labels = labels
-        self._zoning = zoning
+        self.zoning = zoning
         self._tracker = tracker
         self._open: dict[Track, _OpenAlert] = {}
         self._next_update_s = -math.inf
@@ -98,9 +98,9 @@ class AlertEngine:
         return alerts + self._updates([self._open[track] for track in drones if track in self._open], frame)
 
     def _zones(self, tracks: list[Track], frame: Frame) -> list[tuple[str, ...]]:
-        if not (tracks and self._zoning.zones):
+        if not (tracks and self.zoning.zones):
             return [()] * len(tracks)
-        return self._zoning.zones_at(centres(np.array([track.box for track in tracks])), frame.image.size)
+        return self.zoning.zones_at(centres(np.array([track.box for track in tracks])), frame.image.size)
 
     def _describe(self, track: Track, classified: Classification, zones: tuple[str, ...], frame: Frame) -> TrackAlert:
         return TrackAlert(

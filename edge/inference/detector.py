@@ -114,6 +114,12 @@ class Detector:
         """Return the plan that shows all of a frame of this size to the model."""
         return plan_scan(self.options.scan, frame_size, self.model.spec)
 
+    def change_zoning(self, zoning: Zoning) -> None:
+        """Use other masks from the next frame on."""
+        if zoning.masks != self._zoning.masks:
+            self._scanner = None
+        self._zoning = zoning
+
     def upload(self, image: ImageBuffer) -> ImageBuffer:
         """Put an image where the GPU can read it, if one is in use. Another thread may do so during a detection."""
         return backend.load(image) if (backend := self._selector.backend) else image
