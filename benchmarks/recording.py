@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 import av
@@ -29,6 +29,7 @@ from drone_edge.centre.triangulation import TrackKey
 from drone_edge.config.settings import Settings
 from drone_edge.core.frame import Timestamp
 from drone_edge.delivery.publisher import Publisher
+from drone_edge.delivery.remote import Server
 from drone_edge.demo.mosquitto import HOST, free_port, mosquitto
 from drone_edge.evidence.clip_folder import ClipFolder
 from drone_edge.evidence.clip_server import ClipServer
@@ -143,7 +144,11 @@ def measure_transfer(folder: Path) -> None:
         )
         server = ClipServer(settings.remote, ClipFolder(folder / "clips", 10**9))
         publisher = Publisher(
-            settings, Broker.parse(url), lambda _: None, lambda a, b: delays_s.append(b - a), server.answer
+            settings,
+            Broker.parse(url),
+            lambda _: None,
+            lambda a, b: delays_s.append(b - a),
+            cast(Server, server.answer),
         )
         library = VideoLibrary(Broker.parse(url), folder / "videos", 10**9)
         threads = [pool.submit(publisher.run), pool.submit(library.run, stop)]

@@ -50,10 +50,11 @@ def to_pil(image: ImageBuffer, part: Rect | None = None, size: tuple[int, int] |
     return Image.merge("RGB", [Image.fromarray(plane) for plane in levels.round().astype(np.uint8)])
 
 
-def thumbnail(image: ImageBuffer, side_px: int) -> Image.Image:
-    """Return the image in RGB, shrunk if a side is longer than `side_px`."""
-    scale = min(side_px / max(image.size), 1)
-    return to_pil(image, size=(max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+def thumbnail(image: ImageBuffer, side_px: int, part: Rect | None = None) -> Image.Image:
+    """Return a part of the image, by default all of it, in RGB and shrunk if a side is longer than `side_px`."""
+    part = part or Rect(0, 0, *image.size)
+    scale = min(side_px / max(part.width, part.height), 1)
+    return to_pil(image, part, (max(1, round(part.width * scale)), max(1, round(part.height * scale))))
 
 
 def close_up_rect(box: Sequence[float], size: tuple[int, int]) -> Rect:

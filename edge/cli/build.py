@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 @takes_settings("scan", "state_dir")
 def build(
     given: GivenSettings,
-    model: Annotated[Path | None, Argument(help="A model file. [default: the config's, or the starter]")] = None,
+    model: Annotated[Path | None, Argument(help="A model file. [default: each camera's, or the starter]")] = None,
     precision: Annotated[
         ReducedPrecision | None, Option(help="Build only this. [default: all that the model allows]")
     ] = None,
@@ -40,23 +40,29 @@ def build(
         from drone_edge.verification.network import VerifierNetwork
 
         settings = replace(given, config=given.config or default_config()).load(model=model)
-        loaded = load_model(settings.model)
-        if precision == ReducedPrecision.INT8 and loaded.spec.precision != "int8":
-            raise InputError(f"an INT8 engine needs a model with Q/DQ nodes, and this one is {loaded.spec.precision}")
-        network = DetectorNetwork(loaded, *input_shape(settings.scan, frame_size, loaded.spec))
-        search = EngineSearch(network, settings.state_dir)
-        if precision:
-            search.families = [
-                each for each in search.families if each[0][0].is_int8 == (precision == ReducedPrecision.INT8)
-            ]
-        _build_all(search)
+        models = {each.digest: each for each in map(load_model, [model] if model else settings.model_paths)}
+        is_int8 = precision == ReducedPrecision.INT8
+        searches = []
+        for loaded in models.values():
+            if is_int8 and loaded.spec.precision != "int8":
+                raise InputError(
+                    f"an INT8 engine needs a model with Q/DQ nodes, and this one is {loaded.spec.precision}"
+                )
+            network = DetectorNetwork(loaded, *input_shape(settings.scan, frame_size, loaded.spec))
+            search = EngineSearch(network, settings.state_dir)
+            if precision:
+                search.families = [each for each in search.families if each[0][0].is_int8 == is_int8]
+            searches.append(search)
+        in_use = [search.cache.folder for search in searches]
+        for search in searches:
+            _build_all(search, in_use)
         try:
-            _build_all(EngineSearch(VerifierNetwork(), settings.state_dir))
+            _build_all(EngineSearch(VerifierNetwork(), settings.state_dir), in_use)
         except DroneEdgeError as error:
             log.warning("the verifier will run on the CPU: %s", error)
 
 
-def _build_all(search: "EngineSearch") -> None:
+def _build_all(search: "EngineSearch", in_use: list[Path]) -> None:
     """Build every variant that has not yet succeeded, and print the fastest engine. Raise if none of them works."""
     search.build_all()
     records = search.cache.records()
@@ -64,5 +70,5 @@ def _build_all(search: "EngineSearch") -> None:
     built = search.cache.read_engine()
     if built is None or not any(record and not record.failure for record in asked):
         raise DroneEdgeError(search.failures()[0])
-    search.cache.remove_unused(in_use=())
+    search.cache.remove_unused(in_use)
     shared.show(f"{built.variant}: {search.cache.engine_path}")

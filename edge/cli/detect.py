@@ -28,8 +28,7 @@ def detect(
     from drone_edge.files import make_folder
     from drone_edge.pipeline import Pipeline
 
-    settings = given.load()
-    options = settings.pipeline_options(settings.recording_zoning(as_camera))
+    settings, options = given.load_for_recording(as_camera)
     saved_paths: set[Path] = set()
     has_failed = False
     with Pipeline(settings.model, require_drone_class=False, **options) as pipeline:

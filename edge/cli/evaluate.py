@@ -34,8 +34,7 @@ def evaluate(
     from drone_edge.model.file import load_model
     from drone_edge.pipeline import Pipeline
 
-    settings = given.load()
-    options = settings.pipeline_options(settings.recording_zoning(as_camera))
+    settings, options = given.load_for_recording(as_camera)
     resampling = Resampling(fps, scale)
     if report:
         shared.check_output(report, data)

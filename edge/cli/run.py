@@ -16,7 +16,7 @@ _SWITCH_S = 0.001  # Python's 5 ms would be added to an alert each time that its
 
 @takes_settings(*ALL)
 def run(given: GivenSettings) -> None:
-    """Watch cameras and publish drone alerts. SIGHUP swaps in the model that the settings now name."""
+    """Watch cameras and publish drone alerts. SIGHUP reloads the models, masks, zones and poses."""
     stop = shared.stop_on_signals()
     reload_requested = shared.event_on_signals(signal.SIGHUP)
     from drone_edge.service.model_manager import Reload

@@ -47,9 +47,11 @@ _OPTIONS = {
     "require_centre": _option(bool, "Once a centre has confirmed alerts, expect it to go on. [default: on]"),
     "outbox_mb": _option(int, "The most that the stored alerts and snapshots may take. [default: 64]"),
     "clips_mb": _option(
-        int, f"Keep video of each alert, in this much of the disk. [default: 0, or {VIEW_CLIPS_MB} with --remote view]"
+        int, f"Keep video of each alert, in this much of the disk. [default: 0, or {VIEW_CLIPS_MB} with --remote]"
     ),
-    "remote": _option(Remote, "With view, the console can fetch that video. [default: off]"),
+    "remote": _option(
+        Remote, "View gives the console video and stills. Setup also takes its masks, zones and poses. [default: off]"
+    ),
     "metrics": _option(str, "Serve Prometheus metrics, on loopback unless HOST is given.", "[HOST:]PORT"),
     "broker": _option(str, f"The MQTT broker. [default: {DEFAULT_BROKER}]", "URL"),
     "broker_ca": _option(Path, "The authority that signed the broker's certificate. [default: the system's]"),
@@ -81,6 +83,14 @@ class GivenSettings:
         from drone_edge.config.settings import load_settings
 
         return load_settings(self.options | more, self.config)
+
+    def load_for_recording(self, as_camera: str | None) -> tuple["Settings", dict[str, Any]]:
+        """Return the settings and the pipeline's options of a recording. An option beats the camera's table."""
+        settings = self.load()
+        given = {name: None for name, value in self.options.items() if value is not None}
+        camera = settings.recording_camera(as_camera).model_copy(update=given)
+        settings = settings.for_camera(camera)
+        return settings, settings.pipeline_options(camera)
 
 
 def takes_settings(*names: str, config_option: Any = ConfigOption) -> Callable[[Command], Command]:

@@ -15,7 +15,7 @@ from drone_edge.core.errors import InputError
 from drone_edge.core.options import MAX_SIDE_PX
 
 AsCameraOption = Annotated[
-    str | None, Option(metavar="NAME", help="The camera in --config whose zones and masks apply, if it has several.")
+    str | None, Option(metavar="NAME", help="The camera in --config whose table applies, if it has several.")
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 ModelOption = Annotated[Path | None, Option(help="A model file, or a YOLO's ONNX file. [default: the starter model]")]

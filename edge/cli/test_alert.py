@@ -19,14 +19,20 @@ def test_alert(
     from drone_edge.delivery.test_alert import send_test_alerts
     from drone_edge.fleet.installed import as_service_user, default_config
     from drone_edge.model.file import load_model
+    from drone_edge.service.stored_setup import read_setup
     from drone_edge.service.views import camera_views
 
     with as_service_user():
         settings = replace(given, config=given.config or default_config()).load()
-        builder = EventBuilder(settings.topic, load_model(settings.model).digest, settings.poses)
+        digests = {path: load_model(path).digest for path in settings.model_paths}
+        builders = {"cam0": EventBuilder(settings.topic, digests.get(settings.model, ""))}  # if there is no camera
+        for name, camera in settings.named_cameras.items():
+            pose = read_setup(settings, name).values.pose
+            digest = digests[settings.for_camera(camera).model]
+            builders[name] = EventBuilder(settings.topic, digest, {name: pose} if pose else {})
         outcome = send_test_alerts(
             settings,
-            builder,
+            builders,
             camera_views(settings),
             on_sent=lambda event: shared.show(event.model_dump_json() if as_json else event),
         )

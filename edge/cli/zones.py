@@ -16,18 +16,24 @@ def zones(
     source: Annotated[
         str | None, Option("--from", metavar="SRC", help="Draw on this image, video or camera instead.")
     ] = None,
+    state_dir: Annotated[Path | None, Option(help="That of `run`, which holds the console's changes.")] = None,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the images go.")] = Path(),
 ) -> None:
-    """Draw each camera's zones and masks on its image."""
+    """Draw each camera's zones and masks on its image, with the changes that were made in the console."""
     from drone_edge.camera.source import Source
     from drone_edge.camera.still import capture_still
     from drone_edge.config.settings import load_settings
     from drone_edge.drawing.zones import draw_zones
     from drone_edge.files import make_folder, replacing
+    from drone_edge.fleet import installed
+    from drone_edge.service.stored_setup import read_setup
 
-    settings = load_settings({}, config)
+    config = config or (None if source else installed.default_config())
+    if config and config.resolve() == installed.CONFIG_PATH:
+        state_dir = state_dir or installed.STATE_DIR
+    settings = load_settings({"state_dir": state_dir}, config)
     if not settings.named_cameras:
-        settings = load_settings({"camera": [source or ""]}, config)
+        settings = load_settings({"camera": [source or ""], "state_dir": state_dir}, config)
     chosen = {name: settings.camera_named(name) for name in cameras or settings.named_cameras}
     make_folder(output)
     has_failed = False
@@ -35,8 +41,10 @@ def zones(
         try:
             if not (text := source or camera.source):
                 raise InputError("it has no source; give a --config that names one, or an image with --from")
+            setup = read_setup(settings, name)
+            zoning = setup.values
             still = capture_still(Source.parse(text, settings.password_of_camera(name)))
-            image = draw_zones(still, camera)
+            image = draw_zones(still, zoning)
         except InputError as error:
             log.error("error: %s: %s", name, error)
             has_failed = True
@@ -44,6 +52,7 @@ def zones(
         path = output / f"{name}.zones.png"
         with replacing(path) as partial:
             image.save(partial)
-        shared.show(f"{path}  zones {len(camera.zones)}, masks {len(camera.masks)}")
+        origins = "".join(f"; {key} set by {each.by} in the console" for key, each in setup.from_console.items())
+        shared.show(f"{path}  zones {len(zoning.zones)}, masks {len(zoning.masks)}{origins}")
     if has_failed:
         raise Exit(InputError.exit_status)

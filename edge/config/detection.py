@@ -14,6 +14,7 @@ UserPath = Annotated[Path, AfterValidator(user_path)]
 Lines = Annotated[
     list[Text], BeforeValidator(lambda value: value.strip().splitlines() if isinstance(value, str) else value)
 ]
+MinScore = Annotated[float, Field(ge=0, le=1)]
 Options = TypeVar("Options", bound=BaseModel)
 
 
@@ -22,7 +23,7 @@ class DetectorOptions(BaseModel):
 
     scan: Scan = Scan.AUTO
     sweep: float | None = Field(default=None, gt=0, le=60)
-    min_score: float | None = Field(default=None, ge=0, le=1)
+    min_score: MinScore | None = None
     device: Device = Device.AUTO
     state_dir: UserPath = Field(default_factory=default_state_dir)
 

@@ -18,17 +18,18 @@ from pydantic import (
 )
 
 from drone_edge.broker import Broker, Tls
-from drone_edge.config.detection import AlertOptions, DetectorOptions, Lines, Text, UserPath
+from drone_edge.config.detection import AlertOptions, DetectorOptions, Lines, MinScore, Text, UserPath
 from drone_edge.config.errors import explain
 from drone_edge.config.node_name import default_node_name
 from drone_edge.contract import Name, NodeName
 from drone_edge.core.errors import InputError
-from drone_edge.core.options import DEFAULT_BROKER, VIEW_CLIPS_MB, Remote
+from drone_edge.core.options import DEFAULT_BROKER, VIEW_CLIPS_MB, Remote, Sensitivity
 from drone_edge.core.pose import Pose
 from drone_edge.core.zones import Zoning
 from drone_edge.files import read_text, read_toml
 
 MAX_CAMERAS = 16
+CAMERA_OPTIONS = ("model", "min_score", "sensitivity")  # a camera's own value replaces the node's
 
 
 def _listener(text: str) -> str:
@@ -38,7 +39,7 @@ def _listener(text: str) -> str:
     return f"{host or '127.0.0.1'}:{port}"
 
 
-class _TypedPose(Pose):
+class TypedPose(Pose):
     """A pose in the config. An unknown key there is a typing error, though a pose in a message may gain fields."""
 
     model_config = ConfigDict(extra="forbid", from_attributes=True)
@@ -52,8 +53,11 @@ class CameraSettings(Zoning):
     source: Text = Field(default="", repr=False)
     password: SecretStr | None = None
     password_file: UserPath | None = None
-    pose: _TypedPose | None = None
+    pose: TypedPose | None = None
     fixed: bool = True
+    model: UserPath | None = None
+    min_score: MinScore | None = None
+    sensitivity: Sensitivity | None = None
 
 
 class Settings(AlertOptions, DetectorOptions, NodeName):
@@ -105,8 +109,9 @@ class Settings(AlertOptions, DetectorOptions, NodeName):
         return named
 
     @property
-    def poses(self) -> dict[str, Pose]:
-        return {name: camera.pose for name, camera in self.cameras.items() if camera.pose}
+    def model_paths(self) -> list[Path | None]:
+        """Each model that a camera uses, once. None is the starter model."""
+        return list(dict.fromkeys(camera.model or self.model for camera in self.named_cameras.values())) or [self.model]
 
     def camera_named(self, name: str) -> CameraSettings:
         """Return the camera of this name, or raise `InputError`."""
@@ -114,14 +119,18 @@ class Settings(AlertOptions, DetectorOptions, NodeName):
             raise InputError(f"the config has no camera {name}; it has {', '.join(cameras) or 'none'}")
         return cameras[name]
 
-    def recording_zoning(self, name: str | None) -> Zoning:
-        """Return the zones and masks that apply to a recording: those of the named camera, or of the only one."""
+    def for_camera(self, camera: CameraSettings) -> "Settings":
+        """Return the settings with a camera's own model and thresholds."""
+        return self.model_copy(update={key: own for key, own in camera if key in CAMERA_OPTIONS and own is not None})
+
+    def recording_camera(self, name: str | None) -> CameraSettings:
+        """Return the camera whose table applies to a recording: the named one, or the only one."""
         if name is not None:
             return self.camera_named(name)
         cameras = self.named_cameras
         if len(cameras) > 1 and any(camera.zones or camera.masks for camera in cameras.values()):
             raise InputError(f"say whose zones and masks apply, with --as-camera and one of {', '.join(cameras)}")
-        return next(iter(cameras.values()), Zoning())
+        return next(iter(cameras.values())) if len(cameras) == 1 else CameraSettings()
 
     def pipeline_options(self, zoning: Zoning | None = None) -> dict[str, Any]:
         """Return the keyword arguments of `Pipeline`."""

@@ -47,6 +47,10 @@ class Zoning(BaseModel):
             ImageDraw.Draw(bitmap).polygon(in_pixels(polygon, size), fill=1)
         return np.asarray(bitmap)
 
+    def masked_fraction(self) -> float:
+        """Return how much of the view is masked, from 0 to 1."""
+        return float(self.masked((256, 144)).mean())
+
     def hides(self, points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Return whether each of these points, in pixels, is masked."""
         return _points_in_polygons(points / size, self.masks).sum(axis=1) > 0

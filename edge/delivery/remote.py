@@ -9,7 +9,7 @@ from functools import partial
 from drone_edge.contract import Answer
 from drone_edge.delivery.session import MqttSession
 from drone_edge.delivery.worker import Worker
-from drone_edge.setup_contract import RemoteRequest
+from drone_edge.setup_contract import CameraRequest, RemoteRequest
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class RemoteResponder:
         self._session = session
         self._serve = serve
         self._worker = Worker("remote", wake)
-        # Each session's latest request of each type, and when it came.
+        # Each session's camera requests and its latest of each other type, and when each came.
         self._requests: dict[tuple[str, str], tuple[RemoteRequest, float]] = {}
         self._ready: tuple[str, bytes] | None = None
         self._next_answer_s = 0.0
@@ -45,7 +45,7 @@ class RemoteResponder:
         return bool(self._ready or self._requests)
 
     def take(self, request: RemoteRequest) -> None:
-        key = request.session, request.type
+        key = request.session, request.request_id if isinstance(request, CameraRequest) else request.type
         if key in self._requests or len(self._requests) < MAX_REQUESTS:
             self._requests[key] = request, time.monotonic()
 

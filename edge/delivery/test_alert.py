@@ -37,7 +37,10 @@ class View(NamedTuple):
 
 
 def send_test_alerts(
-    settings: Settings, builder: EventBuilder, views: Mapping[str, View], on_sent: Callable[[AlertEvent], None]
+    settings: Settings,
+    builders: Mapping[str, EventBuilder],
+    views: Mapping[str, View],
+    on_sent: Callable[[AlertEvent], None],
 ) -> str:
     """Publish a `new`, its snapshot and its `end` for each camera, under an epoch of their own.
 
@@ -50,7 +53,7 @@ def send_test_alerts(
         if fault := probe.subscription.topic_fault:
             raise DroneEdgeError(fault)
         started_s = time.monotonic()
-        answers = _publish(probe, builder, numbers.epoch, views, on_sent)
+        answers = _publish(probe, builders, numbers.epoch, views, on_sent)
         probe.wait_until(lambda: _first_receipt(probe, numbers), EXPECTED_RECEIPT_S if centre else POSSIBLE_RECEIPT_S)
         may_be_unheard = not settings.require_subscriber or probe.subscription.is_no_subscribers_wrong
     broker = probe.session.broker
@@ -68,7 +71,11 @@ def send_test_alerts(
 
 
 def _publish(
-    probe: Probe, builder: EventBuilder, epoch: str, views: Mapping[str, View], on_sent: Callable[[AlertEvent], None]
+    probe: Probe,
+    builders: Mapping[str, EventBuilder],
+    epoch: str,
+    views: Mapping[str, View],
+    on_sent: Callable[[AlertEvent], None],
 ) -> list[Acknowledged]:
     """Return the broker's answer to each alert."""
     answers: list[Acknowledged] = []
@@ -77,7 +84,7 @@ def _publish(
         track_id = f"{epoch}-{index}"
         for kind in kinds:
             alert = TrackAlert(kind, track_id, camera, "drone", 1.0, view.box, view.frame_size, Timestamp.now())
-            event = builder.alert_event(alert, epoch, len(answers) + 1)
+            event = builders[camera].alert_event(alert, epoch, len(answers) + 1)
             event.data.test = True
             answer = probe.publish("alerts", event.model_dump_json().encode(), ALERT_CONTENT_TYPE)
             if not answer or answer.reason.is_failure:

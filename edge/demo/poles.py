@@ -37,9 +37,9 @@ def _node_settings(name: str, camera: PoleCamera, port: int, broker: str, folder
     share_engines(default_state_dir(), folder / name)
     source = f"gst:udpsrc address={HOST} port={port} caps=image/jpeg,framerate={FPS}/1 ! queue ! jpegdec"
     cameras = {"cam0": {"source": source, "pose": camera.pose}}
-    video = {"remote": "view", "clips_mb": 800}
+    remote = {"remote": "setup", "clips_mb": 800}
     return Settings.model_validate(
-        {"site": "demo", "node": name, "broker": broker, "state_dir": folder / name, "cameras": cameras, **video}
+        {"site": "demo", "node": name, "broker": broker, "state_dir": folder / name, "cameras": cameras, **remote}
     )
 
 

@@ -5,17 +5,20 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from drone_edge.alerts.events import EventBuilder
-from drone_edge.camera.live import Camera
+from drone_edge.camera.live import NEXT_FRAME_S, Camera
 from drone_edge.camera.sight.check import SightCheck
 from drone_edge.core.frame import Frame
 from drone_edge.core.heartbeat import Heartbeat
+from drone_edge.evidence.stills import Observation
 from drone_edge.pipeline import FrameResult, Pipeline
 from drone_edge.service.camera_health import CameraMonitor
 from drone_edge.service.metrics import Timing
 from drone_edge.service.reporter import CameraReporter
+from drone_edge.setup_contract import SetupValues
 
 HUNG_S = 20.0  # or five times as long as the last frame took, on a slow processor
 SET_UP_S = 300.0  # for the first frame of a size, besides the building of an engine
@@ -24,7 +27,7 @@ _IDLE_S = 0.5
 
 
 class CameraModel(NamedTuple):
-    """A model, set up for one camera."""
+    """A model, set up for one camera. The worker adds the masks, the zones and the pose."""
 
     pipeline: Pipeline
     events: EventBuilder
@@ -37,6 +40,7 @@ class CameraWorker:
         self,
         camera: Camera,
         model: CameraModel,
+        setup: SetupValues,
         sight: SightCheck,
         reporter: CameraReporter,
         on_timing: Callable[[Timing], None],
@@ -46,6 +50,10 @@ class CameraWorker:
         self.sight = sight
         self.monitor = CameraMonitor(camera)
         self._pipeline = model.pipeline
+        self._events = model.events
+        self._next_setup = setup
+        self._setup: SetupValues | None = None  # the one that the pipeline has
+        self._observer: queue.SimpleQueue[Observation] | None = None
         self._on_timing = on_timing
         self._heartbeat = Heartbeat(HUNG_S)
         self._awaiting_engine = model.pipeline.detector.awaiting_engine
@@ -61,7 +69,10 @@ class CameraWorker:
             self._heartbeat.beat(HUNG_S)
             if not self._next_models.empty():
                 self._swap_model(*self._next_models.get())
-            if frame := self.camera.take(_IDLE_S):
+            frame = self.camera.take(_IDLE_S)
+            if (setup := self._next_setup) is not self._setup:
+                self._apply_setup(setup)
+            if frame:
                 self._process(frame)
             elif self.monitor.sight == "no frames":  # a shorter wait may be the camera's own pace
                 self._pipeline.reset()
@@ -75,6 +86,22 @@ class CameraWorker:
         self._next_models.put((model, swapped))
         return swapped
 
+    def request_setup(self, setup: SetupValues) -> None:
+        """Have each frame that begins after this call use other masks, zones and pose."""
+        self._next_setup = setup
+
+    def observe(self) -> Observation | None:
+        """Wait for the next frame's result, unless the camera gives no frames. One thread at a time may call it."""
+        if self.monitor.sight in ("starting", "no frames"):
+            return None
+        observer = self._observer = queue.SimpleQueue()
+        try:
+            return observer.get(timeout=NEXT_FRAME_S)
+        except queue.Empty:
+            return None
+        finally:
+            self._observer = None
+
     def is_hung(self, waited_s: float) -> bool:
         """Return whether the loop has stopped. Waiting for an engine does not count: the builder has its own limit."""
         return self._heartbeat.is_overdue(0 if self._awaiting_engine.is_set() else waited_s)
@@ -86,8 +113,15 @@ class CameraWorker:
         self._set_up_size = None
         if self._pipeline.adopt_model(model.pipeline):
             self.reporter.end_open_alerts()
-        self.reporter.change_builder(model.events)
+        self._events = model.events
+        self._apply_setup(self._next_setup)
         swapped.set()
+
+    def _apply_setup(self, setup: SetupValues) -> None:
+        self._setup = setup
+        self._pipeline.change_zoning(setup)
+        self.sight.masked_fraction = setup.masked_fraction()
+        self.reporter.change_builder(replace(self._events, poses={self.camera.name: setup.pose} if setup.pose else {}))
 
     def _process(self, frame: Frame) -> None:
         is_setting_up = frame.image.size != self._set_up_size
@@ -108,6 +142,10 @@ class CameraWorker:
             self._on_timing(Timing(stage, self.camera.name, captured_s, seconds))
         self._check_sight(result)
         self.monitor.note_result(result, self._pipeline, self.sight, self._inference_s, latency_s)
+        if observer := self._observer:
+            observer.put(
+                Observation(result, self.reporter.present_builder, self.sight.view, self.sight.masked_fraction)
+            )
 
     def _check_sight(self, result: FrameResult) -> None:
         """Check the frame. A frozen picture shows nothing of the present, so it has no alerts."""

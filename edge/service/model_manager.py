@@ -1,10 +1,12 @@
-"""Hold the model that the cameras use, and replace it with another without a gap."""
+"""Hold the models that the cameras use, and replace them with others without a gap."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +21,14 @@ from drone_edge.model.file import Model, load_model
 from drone_edge.pipeline import Pipeline
 from drone_edge.service import systemd
 from drone_edge.service.camera_worker import CameraModel, CameraWorker
+from drone_edge.service.reloading import reloaded_settings
 from drone_edge.verification.policy import Policy
 
 log = logging.getLogger(__name__)
 
-RELOADED = {"model", "scan", "sweep", "min_score", "alert_on", "sensitivity", "verifier", "device"}
 DEFAULT_SIZE = (1920, 1080)  # at which a model is checked if no camera has given a frame
 _POLL_S = 0.1
+_SHARED_COPY = "last-good.onnx"
 
 
 class Reload(NamedTuple):
@@ -35,98 +38,113 @@ class Reload(NamedTuple):
     read_settings: Callable[[], Settings]
 
 
-class LoadedModel(NamedTuple):
-    """A model that can alert, with the settings that it runs under."""
+class LoadedModels(NamedTuple):
+    """A model that can alert for each camera, with the settings that they run under."""
 
     settings: Settings
-    model: Model
+    models: dict[str, Model]  # by camera
 
     @classmethod
-    def load(cls, settings: Settings) -> "LoadedModel":
-        model = load_model(settings.model)
-        Policy.for_model(model.spec, settings).require_drone_class()
-        return cls(settings, model)
+    def load(cls, settings: Settings, substitutes: Mapping[str, Path] | None = None) -> "LoadedModels":
+        """Load each camera's model, or its substitute. Cameras with equal models share one."""
+        load = cache(load_model)
+        by_digest: dict[str, Model] = {}
+        models = {}
+        for name, camera in settings.named_cameras.items():
+            own = settings.for_camera(camera)
+            model = load((substitutes or {}).get(name, own.model))
+            Policy.for_model(model.spec, own).require_drone_class()
+            models[name] = by_digest.setdefault(model.digest, model)
+        return cls(settings, models)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: model.digest for name, model in self.models.items()}
+
+    def __str__(self) -> str:
+        return " and ".join(dict.fromkeys(self.digests.values()))
 
     def for_camera(self, name: str, **overrides: Any) -> CameraModel:
         """Make the pipeline of one camera."""
-        options = self.settings.pipeline_options(self.settings.named_cameras[name]) | overrides
-        events = EventBuilder(self.settings.topic, self.model.digest, self.settings.poses)
-        return CameraModel(Pipeline(self.model, camera=name, **options), events)
+        options = self.settings.for_camera(self.settings.named_cameras[name]).pipeline_options() | overrides
+        model = self.models[name]
+        return CameraModel(Pipeline(model, camera=name, **options), EventBuilder(self.settings.topic, model.digest))
 
 
 class ModelManager:
-    """Loads the model, and swaps it for another on request.
+    """Loads the models, and swaps them for others on request.
 
-    Under systemd it keeps a copy of the last model that worked, so that a bad one cannot outlast a power cut.
-    A service whose settings name any other model starts on that copy, and then tries the other as a reload would.
+    Under systemd it keeps copies of the last models that worked, so that a bad one cannot outlast a power cut.
+    A service whose settings name any other model starts on those copies, and then tries the other as a reload would.
     """
 
     def __init__(self, settings: Settings, reload: Reload | None) -> None:
         self._reload = reload or Reload(threading.Event(), lambda: settings)
-        self._copy_path = settings.state_dir / "last-good.onnx"
         self._is_stopped = False
-        has_copy = systemd.is_service() and self._copy_path.exists()
-        last_good = _try_load(settings.model_copy(update={"model": self._copy_path})) if has_copy else None
-        self.loaded = LoadedModel(settings, last_good) if last_good else LoadedModel.load(settings)
-        self._copy_digest = last_good.digest if last_good else None
-        self._is_untried = False  # whether the settings name another model than the copy
+        copies = _existing_copies(settings) if systemd.is_service() else {}
+        last_good = _try_load(settings, copies) if copies else None
+        self.loaded = last_good or LoadedModels.load(settings)
+        self._copy_digests = {path: last_good.digests[name] for name, path in copies.items()} if last_good else {}
+        self._is_untried = False  # whether the settings name another model than a copy
         if last_good:
             named = _try_load(settings)
-            self._is_untried = named is None or named.digest != last_good.digest
+            self._is_untried = named is None or named.digests != last_good.digests
         self.cause = PREPARING if self._is_untried else None
 
     def stop(self) -> None:
         self._is_stopped = True
 
-    def run(self, workers: Sequence[CameraWorker]) -> None:
-        """Serve requests to reload, until `stop`."""
+    def run(self, workers: Sequence[CameraWorker], on_reload: Callable[[Settings], None]) -> None:
+        """Serve requests to reload, until `stop`. `on_reload` gets the new settings before any model is tried."""
         requested = self._reload.requested
+        settings = self.loaded.settings
 
         def has_run() -> bool:
             return any(worker.monitor.state.frames for worker in workers)
 
+        def read_settings() -> Settings:
+            nonlocal settings
+            settings = reloaded_settings(settings, self._reload.read_settings())
+            on_reload(settings)
+            return settings
+
         if self._is_untried:
-            self._try_swap(lambda: self.loaded.settings, workers)
+            self._try_swap(lambda: settings, workers)
         elif self._wait_for(lambda: has_run() or requested.is_set()) and has_run():
-            self._keep_copy()
+            self._keep_copies()
         while self._wait_for(requested.is_set):
             requested.clear()
-            self._try_swap(self._reload.read_settings, workers)
+            self._try_swap(read_settings, workers)
 
     def _try_swap(self, read_settings: Callable[[], Settings], workers: Sequence[CameraWorker]) -> None:
         self.cause = PREPARING
         try:
-            self._swap(LoadedModel.load(self._reloadable(read_settings())), workers)
+            self._swap(LoadedModels.load(read_settings()), workers)
             self.cause = None
         except Exception as error:  # whatever a new model does wrong, the old one is still good
             self.cause = f"kept the old model: {error}"
             log.error("%s", self.cause, exc_info=not isinstance(error, DroneEdgeError))
 
-    def _reloadable(self, new: Settings) -> Settings:
-        """Return the present settings, with those changes that need no restart."""
-        old = self.loaded.settings
-        if others := [name for name, value in new if name not in RELOADED and value != getattr(old, name)]:
-            log.warning("the change to %s needs a restart", ", ".join(others))
-        return old.model_copy(update={name: getattr(new, name) for name in RELOADED})
-
-    def _swap(self, loaded: LoadedModel, workers: Sequence[CameraWorker]) -> None:
-        log.info("preparing model %s", loaded.model.digest)
+    def _swap(self, loaded: LoadedModels, workers: Sequence[CameraWorker]) -> None:
+        log.info("preparing model %s", loaded)
         if not self._wait_for(lambda: all(map(_has_started, workers))):
             return
         running = [worker for worker in workers if not worker.camera.is_finished]
         swapped = {worker: worker.request_model(model) for worker, model in _prepare(loaded, running).items()}
         if self._wait_for(lambda: all(done.is_set() or worker.camera.is_finished for worker, done in swapped.items())):
             self.loaded = loaded
-            log.info("model %s keeps watch", loaded.model.digest)
-            self._keep_copy()
+            log.info("model %s keeps watch", loaded)
+            self._keep_copies()
 
-    def _keep_copy(self) -> None:
-        if systemd.is_service() and (model := self.loaded.model).digest != self._copy_digest:
-            try:
-                model.save(self._copy_path)
-                self._copy_digest = model.digest
-            except OSError as error:
-                log.warning("cannot keep a copy of the model in %s: %s", self._copy_path, error.strerror)
+    def _keep_copies(self) -> None:
+        for name, model in self.loaded.models.items():
+            path = _copy_path(self.loaded.settings, name)
+            if systemd.is_service() and model.digest != self._copy_digests.get(path):
+                try:
+                    model.save(path)
+                    self._copy_digests[path] = model.digest
+                except OSError as error:
+                    log.warning("cannot keep a copy of the model in %s: %s", path, error.strerror)
 
     def _wait_for(self, condition: Callable[[], object]) -> bool:
         """Return True once the condition holds, or False once the manager is stopped."""
@@ -135,9 +153,20 @@ class ModelManager:
         return not self._is_stopped
 
 
-def _try_load(settings: Settings) -> Model | None:
+def _copy_path(settings: Settings, camera: str) -> Path:
+    return settings.state_dir / (f"last-good-{camera}.onnx" if settings.named_cameras[camera].model else _SHARED_COPY)
+
+
+def _existing_copies(settings: Settings) -> dict[str, Path]:
+    """Return the copy of each camera that has one. A camera that has just been given a model has the node's."""
+    paths = {name: _copy_path(settings, name) for name in settings.named_cameras}
+    paths = {name: path if path.exists() else settings.state_dir / _SHARED_COPY for name, path in paths.items()}
+    return {name: path for name, path in paths.items() if path.exists()}
+
+
+def _try_load(settings: Settings, substitutes: Mapping[str, Path] | None = None) -> LoadedModels | None:
     try:
-        return LoadedModel.load(settings).model
+        return LoadedModels.load(settings, substitutes)
     except InputError:
         return None
 
@@ -147,7 +176,7 @@ def _has_started(worker: CameraWorker) -> bool:
     return bool(worker.monitor.state.frames or worker.camera.fault or worker.camera.is_finished)
 
 
-def _prepare(loaded: LoadedModel, workers: Sequence[CameraWorker]) -> dict[CameraWorker, CameraModel]:
+def _prepare(loaded: LoadedModels, workers: Sequence[CameraWorker]) -> dict[CameraWorker, CameraModel]:
     """Set a model up for each camera, and run it once at that camera's frame size."""
     sizes = [size for worker in workers if (size := worker.monitor.state.frame_size)] or [DEFAULT_SIZE]
     # The CPU is a last resort, and must not replace an engine that works.

@@ -16,24 +16,27 @@ from drone_edge.camera.sight.store import ViewFile
 from drone_edge.clock import BOOT_ID
 from drone_edge.config.node_name import keep_node_name
 from drone_edge.config.settings import Settings
-from drone_edge.contract import AlertEvent, Info
+from drone_edge.contract import AlertEvent, Answer, ClipRequest, Info
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.options import Remote
+from drone_edge.core.pose import Pose
 from drone_edge.delivery.publisher import Publisher
 from drone_edge.evidence.clip_folder import ClipFolder
 from drone_edge.evidence.clip_server import ClipServer
 from drone_edge.evidence.clips import ClipRecorder
-from drone_edge.model.file import Model
 from drone_edge.service import systemd
+from drone_edge.service.camera_server import CameraServer
 from drone_edge.service.camera_worker import CameraWorker
 from drone_edge.service.health import HealthReporter
 from drone_edge.service.metrics import Metrics, Timing
-from drone_edge.service.model_manager import ModelManager, Reload
+from drone_edge.service.model_manager import LoadedModels, ModelManager, Reload
 from drone_edge.service.reporter import CameraReporter
+from drone_edge.service.setup_manager import SetupManager
 from drone_edge.service.sources import camera_sources
 from drone_edge.service.threads import ThreadGroup, join_all
 from drone_edge.service.view_keeper import ViewKeeper
 from drone_edge.service.zero_copy import checked_nvmm_mapper
+from drone_edge.setup_contract import RemoteRequest, SetupValues
 
 log = logging.getLogger(__name__)
 
@@ -87,15 +90,19 @@ class _Node:
         self._clip_folder = ClipFolder(settings.state_dir / "clips", settings.clips_mb * 1_000_000)
         if settings.remote != Remote.OFF and not settings.clips_mb:
             log.warning("there is no video for the console to view, because clips_mb is 0")
-        clip_server = ClipServer(settings.remote, self._clip_folder)
-        self._publisher = Publisher(settings, broker, on_alert, self._time_alert, clip_server.answer)
+        self._clip_server = ClipServer(settings.remote, self._clip_folder)
+        self._publisher = Publisher(settings, broker, on_alert, self._time_alert, self._answer)
+        # After the publisher, which locks the state folder.
+        self._setups = {name: SetupManager(name, settings, partial(self._apply_setup, name)) for name in sources}
         self._workers = [self._make_worker(Camera(name, source, devices)) for name, source in sources.items()]
         self._views = ViewKeeper(
             {w.camera.name: (w.sight, self._view_file(w.camera)) for w in self._workers if w.sight.is_fixed}
         )
+        cameras = {worker.camera.name: (worker, self._setups[worker.camera.name]) for worker in self._workers}
+        self._camera_server = CameraServer(settings.remote, cameras)
         self._health = HealthReporter(self._workers, self._publisher, self._other_causes)
         self._metrics = Metrics(settings.metrics, self._health.assess) if settings.metrics else None
-        self._announced_model: Model | None = None
+        self._announced: tuple[LoadedModels, dict[str, Pose]] | None = None
         self._zero_copy_fault: str | None = None
         self._threads = ThreadGroup()
         self._zero_copy_check = self._threads.start("zero copy", self._enable_zero_copy)
@@ -111,7 +118,7 @@ class _Node:
         }
         evidence = [start("evidence", part.run) for worker in self._workers for part in worker.reporter.evidence]
         views = start("views", self._views.run)
-        models = start("models", partial(self._models.run, self._workers))
+        models = start("models", partial(self._models.run, self._workers, self._reload_setups))
         systemd.notify("READY=1")
         try:
             self._supervise(stop, detection, capture)
@@ -130,12 +137,27 @@ class _Node:
         reporter = CameraReporter(camera.name, self._publisher, model.events, clips)
         table = self._settings.camera_named(camera.name)
         is_encoded = camera.source.is_on_network or camera.source.kind == "file"
-        sight = SightCheck(is_encoded=is_encoded, is_fixed=table.fixed, zoning=table)
-        return CameraWorker(camera, model, sight, reporter, self._time)
+        sight = SightCheck(is_encoded=is_encoded, is_fixed=table.fixed)
+        return CameraWorker(camera, model, self._setups[camera.name].values, sight, reporter, self._time)
 
     def _view_file(self, camera: Camera) -> ViewFile:
-        settings = self._settings
-        return ViewFile(settings.state_dir, camera.name, camera.source.address, settings.poses.get(camera.name))
+        pose = self._setups[camera.name].values.pose
+        return ViewFile(self._settings.state_dir, camera.name, camera.source.address, pose)
+
+    def _answer(self, request: RemoteRequest, max_bytes: int) -> Answer:
+        if isinstance(request, ClipRequest):
+            return self._clip_server.answer(request, max_bytes)
+        return self._camera_server.answer(request, max_bytes)
+
+    def _reload_setups(self, settings: Settings) -> None:
+        for setup in self._setups.values():
+            setup.reload(settings)
+
+    def _apply_setup(self, name: str, old: SetupValues, new: SetupValues, is_pose_new: bool) -> None:
+        (worker,) = (worker for worker in self._workers if worker.camera.name == name)
+        worker.request_setup(new)
+        if new.pose != old.pose and worker.sight.is_fixed:
+            self._views.change_pose(name, self._view_file(worker.camera), is_new=is_pose_new)
 
     def _supervise(self, stop: threading.Event, detection: Threads, capture: Threads) -> None:
         failures = self._threads.failures
@@ -199,10 +221,12 @@ class _Node:
     def _report(self) -> None:
         if self._metrics:
             self._metrics.serve()
-        if (model := self._models.loaded.model) is not self._announced_model:
-            self._announced_model = model
-            self._publisher.retain("info", self._info(model).model_dump_json())
-        self._health.report(model.digest)
+        loaded = self._models.loaded
+        poses = {name: pose for name, setup in self._setups.items() if (pose := setup.values.pose)}
+        if not self._announced or self._announced[0] is not loaded or self._announced[1] != poses:
+            self._announced = loaded, poses
+            self._publisher.retain("info", self._info(loaded, poses).model_dump_json())
+        self._health.report(str(loaded))
 
     def _time(self, timing: Timing) -> None:
         self._on_timing(timing)
@@ -219,16 +243,18 @@ class _Node:
             self._models.cause,
             self._zero_copy_fault,
             self._views.fault,
+            *(f"{name}: {fault}" for name, setup in self._setups.items() if (fault := setup.fault)),
             self._metrics.fault if self._metrics else None,
         ]
 
-    def _info(self, model: Model) -> Info:
+    def _info(self, loaded: LoadedModels, poses: dict[str, Pose]) -> Info:
         versions = {name: version(name) for name in ("drone-edge", "onnxruntime")}
         return Info(
             versions=versions | {"python": platform.python_version(), "gstreamer": "{}.{}.{}".format(*Gst.version())},
-            model=model.digest,
-            labels=list(model.spec.labels),
+            model=next(iter(loaded.digests.values())),
+            models=loaded.digests,
+            labels=list(dict.fromkeys(label for model in loaded.models.values() for label in model.spec.labels)),
             cameras={worker.camera.name: str(worker.camera.source) for worker in self._workers},
-            pose=self._settings.poses,
+            pose=poses,
             remote=self._settings.remote.value,
         )

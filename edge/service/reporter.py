@@ -63,7 +63,7 @@ class CameraReporter:
                 self.clips.add_result(result)
 
     def change_builder(self, builder: EventBuilder) -> None:
-        """Name another model in the alerts from now on."""
+        """Use another model's name or another pose from now on."""
         with self._lock:
             self._builder = builder
 
@@ -83,19 +83,20 @@ class CameraReporter:
             self.is_closed = True
 
     @property
-    def _present_builder(self) -> EventBuilder:
+    def present_builder(self) -> EventBuilder:
+        """The builder, which has no pose while the camera is not aimed."""
         return self._builder if self._is_aimed else replace(self._builder, poses={})
 
     def _send_alerts(self, alerts: Sequence[TrackAlert]) -> None:
         for alert in alerts:
-            self._publisher.send_alert(alert if self._is_aimed else replace(alert, zones=()), self._present_builder)
+            self._publisher.send_alert(alert if self._is_aimed else replace(alert, zones=()), self.present_builder)
         self.snapshots.note(alerts)
 
     def _send_tracks(self, result: FrameResult) -> None:
         time_s = result.frame.captured.monotonic_s
         if result.tracks and time_s >= self._next_tracks_s:
             self._next_tracks_s = time_s + max(TRACKS_EVERY_S, len(result.tracks) / MAX_TRACKS_PER_S)
-            message = self._present_builder.tracks_message(
+            message = self.present_builder.tracks_message(
                 self._camera, result.frame, result.tracks, result.classifications
             )
             self._publisher.send_once("tracks", message.model_dump_json())

@@ -4,7 +4,8 @@ import copy
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from drone_edge.camera.sight.check import SightCheck
 from drone_edge.camera.sight.store import ViewFile
@@ -20,7 +21,8 @@ class ViewKeeper:
 
     def __init__(self, checks: Mapping[str, tuple[SightCheck, ViewFile]]) -> None:
         self.fault: str | None = None
-        self._checks = checks
+        self._checks = dict(checks)
+        self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._saved: dict[str, tuple[object, float]] = {}  # what was true of each camera when it was saved, and when
         for check, file in checks.values():
@@ -36,9 +38,29 @@ class ViewKeeper:
     def stop(self) -> None:
         self._stopped.set()
 
+    def change_pose(self, name: str, file: ViewFile, *, is_new: bool) -> None:
+        """Keep a camera's view in the file of another pose. Any thread may call it, and waits for the disk.
+
+        A new pose was found for the present view, which is therefore accepted. An earlier pose is no such evidence.
+        If the camera had moved away from that one, it gets that pose's view back, and so counts as moved again.
+        """
+        with self._lock, self._noting_fault():
+            check, old_file = self._checks[name]
+            self._checks[name] = check, file
+            usual = check.usual
+            was_aimed = check.judgement.is_aimed and not usual.has_moved
+            if is_new:
+                check.accept_view()
+            elif was_aimed and (earlier := file.before_move.load()).unseen_s:
+                check.change_usual(earlier)
+            self._save(name, check, file)
+            if is_new and not was_aimed:
+                old_file.before_move.save(copy.deepcopy(usual))
+
     def _poll(self, *, is_last: bool) -> None:
-        for name, (check, file) in self._checks.items():
-            try:
+        for name in self._checks:
+            with self._lock, self._noting_fault():
+                check, file = self._checks[name]
                 if file.acceptance.exists():
                     log.info("%s: its present view has been accepted", name)
                     check.accept_view()
@@ -46,8 +68,13 @@ class ViewKeeper:
                     file.acceptance.unlink()
                 elif is_last or self._is_due(name, check):
                     self._save(name, check, file)
-            except OSError as error:
-                self.fault = f"a camera's usual view cannot be stored ({error.strerror})"
+
+    @contextmanager
+    def _noting_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.fault = f"a camera's usual view cannot be stored ({error.strerror})"
 
     def _is_due(self, name: str, check: SightCheck) -> bool:
         summary, saved_s = self._saved.get(name, (None, 0.0))

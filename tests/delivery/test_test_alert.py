@@ -22,7 +22,7 @@ def send(broker, tmp_path, monkeypatch):
 
     def sent(url=broker.url, **options):
         settings = Settings(broker=url, state_dir=tmp_path, **NAMES, **options)
-        return test_alert.send_test_alerts(settings, BUILDER, {"cam0": test_alert.View()}, lambda _: None)
+        return test_alert.send_test_alerts(settings, {"cam0": BUILDER}, {"cam0": test_alert.View()}, lambda _: None)
 
     return sent
 

@@ -107,7 +107,7 @@ def test_the_shipped_config_is_valid_with_its_examples_switched_on(tmp_path):
         re.sub(r"(?m)^# (?=\[|\w+ = )", "", (INSTALLER_DIR / "config.toml").read_text())
     )
     settings = load_settings({}, tmp_path / "config.toml")
-    assert (settings.topic, settings.poses["cam0"].heading_deg) == ("drone-edge/airport/north-3", 40)
+    assert (settings.topic, settings.cameras["cam0"].pose.heading_deg) == ("drone-edge/airport/north-3", 40)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ class SightCheck:
         self.judgement = Judgement("ok", is_aimed=True, smallest_drone_px=None)  # of the last picture
         self.freeze = FreezeCheck(is_encoded=is_encoded)
         self.is_fixed = is_fixed
-        self._is_masked = zoning is not None and zoning.masked((256, 144)).mean() > MAX_MASKED
+        self.masked_fraction = zoning.masked_fraction() if zoning else 0.0
         self._exposure: View = "ok"
         self._exposure_checked_s = -math.inf
         self._exposure_since_s = -math.inf
@@ -55,11 +55,15 @@ class SightCheck:
 
     def accept_view(self) -> None:
         """Forget the usual view, and take what the camera sees from now on as right."""
-        self.usual = UsualView()
+        self.change_usual(UsualView())
+
+    def change_usual(self, usual: UsualView) -> None:
+        """Judge the next frame by another usual view."""
+        self.usual = usual
         self._judged_s = -math.inf
 
     def _worst_view(self, time_s: float) -> View:
-        if self._is_masked:
+        if self.masked_fraction > MAX_MASKED:
             return "masked"
         if self._exposure != "ok" and time_s - self._exposure_since_s >= BAD_EXPOSURE_S:
             return self._exposure

@@ -1,5 +1,6 @@
 """Keep each camera's usual view in the state folder, and pass on a person's acceptance of a new one."""
 
+import copy
 import hashlib
 import io
 import time
@@ -29,6 +30,13 @@ class ViewFile:
         unused = {name for name in ("roll_deg", "distortion") if pose and not getattr(pose, name)}
         self._key = hashlib.sha256(ascii((address, pose and pose.model_dump(exclude=unused))).encode()).hexdigest()
 
+    @property
+    def before_move(self) -> "ViewFile":
+        """A second file, for the view that this pose had when a camera that had moved was given another."""
+        file = copy.copy(self)
+        file.path = self.path.parent / "moved" / self.path.name
+        return file
+
     def load(self) -> UsualView:
         """Return the stored view, or an empty one if there is none that can be used."""
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(self.path) as stored:
@@ -40,7 +48,7 @@ class ViewFile:
         arrays = {f"{name}.{key}": value for name in _REFERENCES for key, value in vars(getattr(usual, name)).items()}
         arrays |= {name: getattr(usual, name) for name in _FLAGS}
         np.savez(data := io.BytesIO(), format_version=FORMAT_VERSION, key=self._key, saved_s=time.time(), **arrays)
-        self.path.parent.mkdir(exist_ok=True)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self.path) as partial:
             partial.write_bytes(data.getbuffer())
 
