@@ -1,7 +1,8 @@
-"""Measure what stills cost a running node: `python -m benchmarks.stills`."""
+"""Measure what stills cost a running node: `python -m benchmarks.stills [MODEL]`."""
 
 import queue
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -28,7 +29,7 @@ CASES: dict[str, tuple[float, Region | None] | None] = {
 }
 
 
-def main() -> None:
+def main(model: str | None = None) -> None:
     timings: list[Timing] = []
     answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     latencies_s: dict[str, list[float]] = {name: [] for name in CASES}
@@ -38,7 +39,14 @@ def main() -> None:
     port = free_port()
     with tempfile.TemporaryDirectory() as folder, mosquitto(Path(folder), port), ThreadPoolExecutor() as pool:
         settings = Settings.model_validate(
-            {"camera": SOURCE, "broker": f"{HOST}:{port}", "state_dir": folder, "remote": "view", "clips_mb": 0}
+            {
+                "camera": SOURCE,
+                "model": model,
+                "broker": f"{HOST}:{port}",
+                "state_dir": folder,
+                "remote": "view",
+                "clips_mb": 0,
+            }
         )
         client = Broker.parse(settings.broker).client(reconnect=False)
         client.on_connect = lambda *_: client.subscribe(f"{settings.topic}/answers/#")
@@ -73,4 +81,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

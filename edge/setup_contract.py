@@ -51,6 +51,7 @@ class StillRequest(_CameraRequest):
     type: Literal["still"] = "still"
     region: Region | None = Field(default=None, description="It is cut to the frame. The default is the whole frame")
     max_side_px: int = Field(default=1280, ge=16, le=MAX_STILL_SIDE_PX, description="A larger picture is shrunk")
+    max_bytes: int = Field(default=MAX_STILL_BYTES, ge=2000, description="For a broker that does not state its limit")
 
 
 class SetupQuery(_CameraRequest):

@@ -34,7 +34,7 @@ class Observation(NamedTuple):
 
 def make_still(observation: Observation, request: StillRequest, max_bytes: int) -> Still:
     """Return the still, with as good a picture as fits into a message of `max_bytes`."""
-    max_bytes = min(max_bytes, MAX_STILL_BYTES)
+    max_bytes = min(max_bytes, request.max_bytes, MAX_STILL_BYTES)
     frame = observation.result.frame
     region = _clip(Rect(*request.region or (0, 0, *frame.image.size)), frame.image.size)
     picture = thumbnail(frame.image, request.max_side_px, region)

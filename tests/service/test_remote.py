@@ -238,3 +238,11 @@ def test_each_camera_has_its_own_model_and_thresholds_and_a_reload_changes_them(
     running.reload(cameras=tables | {"cam2": CameraSettings(model=path)})
     wait_until(lambda: ("cam2", thermal.digest) in alerted())
     assert kinds(running).count("end") == 0
+
+
+@pytest.mark.parametrize(("limit", "fields"), [("max_packet_size", {}), ("message_size_limit", {"max_bytes": 8000})])
+def test_a_still_gets_through_a_broker_with_a_small_limit(broker, request, limit, fields):
+    broker.start(f"{limit} 8000")
+    broker.start = lambda: None
+    running = request.getfixturevalue("node")(live_pattern("snow", (320, 240)), site="a", node="b", remote="view")
+    assert Centre(running.listener, "drone-edge/a/b").still(**fields).picture_size < (320, 240)

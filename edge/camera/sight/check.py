@@ -10,7 +10,6 @@ from drone_edge.camera.sight.usual_view import MIN_RECENT_S, Judgement, UsualVie
 from drone_edge.contract import View
 from drone_edge.core.detections import Detection
 from drone_edge.core.frame import Frame
-from drone_edge.core.zones import Zoning
 
 BAD_EXPOSURE_EVERY_S = 0.5
 BAD_EXPOSURE_S = 2.0  # a camera adjusts to a passing shadow or flash in less
@@ -23,13 +22,13 @@ MAX_MASKED = 0.98
 class SightCheck:
     """Keeps one camera's `view` up to date. A camera that `is_fixed` is compared with its `usual` view."""
 
-    def __init__(self, *, is_encoded: bool, is_fixed: bool = True, zoning: Zoning | None = None) -> None:
+    def __init__(self, *, is_encoded: bool, is_fixed: bool = True) -> None:
         self.view: View = "ok"
         self.usual = UsualView()
         self.judgement = Judgement("ok", is_aimed=True, smallest_drone_px=None)  # of the last picture
         self.freeze = FreezeCheck(is_encoded=is_encoded)
         self.is_fixed = is_fixed
-        self.masked_fraction = zoning.masked_fraction() if zoning else 0.0
+        self.masked_fraction = 0.0  # the owner of the masks keeps it up to date
         self._exposure: View = "ok"
         self._exposure_checked_s = -math.inf
         self._exposure_since_s = -math.inf
