@@ -49,13 +49,13 @@ def main(model: str | None = None) -> None:
             }
         )
         client = Broker.parse(settings.broker).client(reconnect=False)
-        client.on_connect = lambda *_: client.subscribe(f"{settings.topic}/answers/#")
-        client.on_message = lambda _client, _data, message: answers.put(message.payload)
+        client.on_message = lambda _client, _data, message: answers.put(bytes(message.payload))
         client.loop_start()
         node = pool.submit(run_node, settings, lambda _: None, stop, on_timing=timings.append)
         try:
             while len(timings) < 100 and not node.done():
                 time.sleep(0.1)
+            client.subscribe(f"{settings.topic}/answers/#")
             (thread,) = (each for each in threading.enumerate() if each.name == "remote")
             clock = time.pthread_getcpuclockid(thread.ident or 0)
             for name, case in list(CASES.items()) * ROUNDS:

@@ -107,4 +107,4 @@ def test_viewing_turns_recording_on_unless_the_size_is_given():
     chosen = [{}, {"remote": "view"}, {"remote": "view", "clips_mb": 0}]
     assert [load_settings(options, None).clips_mb for options in chosen] == [0, 2000, 0]
     with pytest.raises(InputError, match="remote"):
-        load_settings({"remote": "setup"}, None)
+        load_settings({"remote": "all"}, None)

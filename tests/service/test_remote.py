@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from drone_edge.config.settings import CameraSettings
+from drone_edge.model.file import load_model
 from tests.service.test_sight import DIM_TOWN, hurried, streaming, view_is, with_drone  # noqa: F401
 from tests.support.command import drone_edge
 from tests.support.media import BALL, live_pattern, wait_until
@@ -211,6 +212,18 @@ def test_a_reload_applies_the_files_keys_even_with_a_bad_model_and_zones_shows_w
     view_is(running, "masked")
     setup = running.centre.ask("setup")
     assert (list(setup.from_console), list(setup.overruled), setup.values.pose.tilt_deg) == (["zones"], ["masks"], 10)
+
+
+def test_a_test_alert_has_each_cameras_model_and_the_pose_in_force(node, broker, tmp_path):
+    running = node(BALL, site="a", node="b", remote="setup")
+    Centre(running.listener, "drone-edge/a/b").change(pose=POSE)
+    config = f'broker = "{broker.url}"\nstate_dir = "{tmp_path}/state"\ncamera = ["{BALL}", "{BALL}"]\n'
+    (tmp_path / "node.toml").write_text(f'{config}cameras.cam1.model = "{tmp_path}/model.onnx"')
+    lines = drone_edge("test-alert", "--config", tmp_path / "node.toml", "--json").stdout.splitlines()
+    sent = {
+        (data["camera"], data["model"], data["azimuth_deg"]) for data in (json.loads(each)["data"] for each in lines)
+    }
+    assert sent == {("cam0", load_model().digest, 90), ("cam1", bright_box_model().digest, None)}
 
 
 def test_a_stored_setup_that_cannot_be_read_shows_in_health(start, tmp_path):
