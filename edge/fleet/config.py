@@ -21,7 +21,7 @@ from drone_edge.files import read_text, read_toml
 from drone_edge.fleet import installed
 
 _NODE_ONLY_KEYS = ("node", "broker_cert", "broker_key", "broker_client_id")
-_VIDEO_KEYS = ("remote", "clips_mb")  # a site's config that does not set these gets the shipped config's values
+_PLAYBOOK_DEFAULTS = {"remote": "setup"}  # as its broker has certificates and an ACL
 
 
 def site_config(path: Path) -> str:
@@ -33,6 +33,12 @@ def site_config(path: Path) -> str:
             raise InputError(f"{path} sets {key}, which every box would then share; the playbook gives each its own")
     if Path(keys.get("model", installed.MODEL_PATH)) != installed.MODEL_PATH:
         raise InputError(f"{path} sets model, a file that the boxes lack; remove the key and give the file as --model")
+    for name, camera in Settings.model_validate(keys).cameras.items():
+        if camera.model not in (None, installed.MODEL_PATH):
+            raise InputError(
+                f"{path} gives {name} a model, which the bundle would lack; copy the file to the box,"
+                " and name it in that node's settings"
+            )
     if Path(keys.get("state_dir", installed.STATE_DIR)) != installed.STATE_DIR:
         raise InputError(
             f"{path} sets state_dir, but the service can write only to {installed.STATE_DIR}; remove the key"
@@ -42,10 +48,8 @@ def site_config(path: Path) -> str:
 
 def node_config(site: Path, node: Path) -> str:
     """Return the site's config as TOML, with the settings from a node's JSON file merged in."""
-    shipped = read_toml(installed.INSTALLER_DIR / "config.toml")
-    defaults = {key: value for key, value in shipped.items() if key in _VIDEO_KEYS}
     try:
-        merged = _merge(defaults | read_toml(site), json.loads(read_text(node)))
+        merged = _merge(_PLAYBOOK_DEFAULTS | read_toml(site), json.loads(read_text(node)))
         Settings.model_validate(merged)
         text = tomli_w.dumps(merged)
     except ValidationError as error:

@@ -24,6 +24,7 @@ nodes:
     bundle: drone-edge-bundle.tar
     certificates: certificates # the folder that certify.sh fills
     time_server: 10.0.0.2
+    remote: setup # lets the console show and set up the cameras; "view" or "off" allow less
   hosts:
     # The name here is the node's name, and that of its certificate. The first box is tried alone.
     north-3:

@@ -180,7 +180,7 @@
           tar -xf bundle.tar -C unpacked --strip-components=1
           unpacked/install.sh --node unpacked/node.json
         chdir: "{{ cache }}"
-        stdin: "{{ settings | default({}) | combine(identity) | to_json }}"
+        stdin: "{{ ({'remote': remote} if remote is defined else {}) | combine(settings | default({}), identity) | to_json }}"
       register: installer
       changed_when: "'unchanged:' not in installer.stdout"
 

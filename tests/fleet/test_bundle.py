@@ -8,7 +8,6 @@ import tomli
 
 from drone_edge.config.settings import load_settings
 from drone_edge.core.errors import InputError
-from drone_edge.fleet import installed
 from drone_edge.fleet.config import node_config, site_config
 from drone_edge.fleet.installed import INSTALLER_DIR, MODEL_PATH
 from drone_edge.fleet.jetpack import find_target
@@ -111,13 +110,19 @@ def test_the_shipped_config_is_valid_with_its_examples_switched_on(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("site", "node", "clips_mb"), [("", "{}", 9), ("clips-mb = 0", "{}", 0), ("", '{"clips_mb": 5}', 5)]
+    ("site", "node", "remote"),
+    [("", "{}", "setup"), ('remote = "off"', "{}", "off"), ("", '{"remote": "view"}', "view")],
 )
-def test_a_node_keeps_video_as_the_shipped_config_says_unless_it_is_set(tmp_path, monkeypatch, site, node, clips_mb):
-    monkeypatch.setattr(installed, "INSTALLER_DIR", tmp_path)
-    for name, text in {"config.toml": 'clips_mb = 9\nsite = "other"', "site.toml": site, "node.json": node}.items():
-        (tmp_path / name).write_text(text)
-    assert tomli.loads(node_config(tmp_path / "site.toml", tmp_path / "node.json")) == {"clips_mb": clips_mb}
+def test_a_node_of_the_playbook_can_be_set_up_unless_the_site_says_otherwise(tmp_path, site, node, remote):
+    (tmp_path / "site.toml").write_text(site)
+    (tmp_path / "node.json").write_text(node)
+    assert tomli.loads(node_config(tmp_path / "site.toml", tmp_path / "node.json")) == {"remote": remote}
+
+
+def test_a_cameras_own_model_is_refused_as_the_bundle_would_lack_it(tmp_path):
+    (tmp_path / "site.toml").write_text('[cameras.thermal]\nmodel = "thermal.onnx"')
+    with pytest.raises(InputError, match="gives thermal a model"):
+        site_config(tmp_path / "site.toml")
 
 
 @pytest.mark.parametrize(

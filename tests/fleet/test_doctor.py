@@ -3,6 +3,7 @@ import os
 import zipfile
 from collections import namedtuple
 from fractions import Fraction
+from itertools import islice
 from urllib.parse import quote
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from drone_edge.camera import v4l2
 from drone_edge.camera.source import Source
 from drone_edge.config.settings import Settings
-from drone_edge.fleet.doctor import board, gpu, host, node, support
+from drone_edge.fleet.doctor import board, gpu, host, node, runner, support
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.doctor.runner import run_checks
 from drone_edge.model.file import load_model
@@ -50,6 +51,15 @@ def test_a_healthy_node_passes_and_raises_no_alarm(broker):
     assert {"board", "jetpack", "tensorrt", "groups", "power mode", "temperature", "clock", "disk"} < set(found)
     assert [message["tracks"] for message in wait_until(lambda: listener.json("tracks"))] == [[]]
     assert {message.topic.split("/")[3] for message in listener.messages} == {"tracks", "requests"}
+
+
+def test_each_cameras_own_model_is_checked(tmp_path):
+    cameras = {"day": {"source": "/dev/video-absent"}, "thermal": {"model": tmp_path / "absent.onnx"}}
+    findings = runner._run_node_checks(Settings(cameras=cameras, state_dir=tmp_path))
+    models = (finding for finding in findings if finding.check == "model")
+    assert [(finding.status, "absent.onnx" in finding.detail) for finding in islice(models, 2)] == [
+        *(("fail", True), ("ok", False))
+    ]
 
 
 def test_each_fault_has_a_fix_and_the_archive_has_no_secret(broker, tmp_path):
@@ -202,7 +212,7 @@ def test_a_wrong_kernel_or_a_crash_on_the_gpu_is_a_finding():
 @pytest.mark.gpu
 def test_the_kernels_and_the_engine_pass_on_a_jetson(tmp_path):
     pytest.importorskip("tensorrt")
-    found = list(gpu.check_gpu(True, load_model(), tmp_path))
+    found = list(gpu.check_gpu(True, [load_model()], tmp_path))
     assert {(finding.check, finding.status) for finding in found} == {
         ("tensorrt", "ok"),
         ("kernel", "ok"),

@@ -17,8 +17,8 @@ _FIX_REINSTALL = "run the bundle's install.sh, which adds python3-libnvinfer and
 _FIX_REPORT = 'report it with the archive from `drone-edge doctor --support`; until then, device = "cpu" keeps watch'
 
 
-def check_gpu(is_jetson: bool, model: Model | None, state_dir: Path) -> Iterator[Finding]:
-    """Check that TensorRT finds a GPU, and that the kernels and the model's engine agree with their references."""
+def check_gpu(is_jetson: bool, models: list[Model], state_dir: Path) -> Iterator[Finding]:
+    """Check that TensorRT finds a GPU, and that the kernels and each model's engine agree with their references."""
     if missing := missing_packages():
         detail = f"not installed: {', '.join(missing)}"
         if is_jetson:
@@ -35,7 +35,7 @@ def check_gpu(is_jetson: bool, model: Model | None, state_dir: Path) -> Iterator
         return
     yield Finding("tensorrt", "ok", f"TensorRT {found['TensorRT']} on {found['GPU']}")
     yield from _run_selftest("kernel", selftest.check_kernels)
-    if model:
+    for model in models:
         yield from _run_selftest("engine", selftest.check_engine, model, state_dir)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from drone_edge.config.settings import Settings
+from drone_edge.config.settings import CameraSettings, Settings
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.files import default_state_dir
 from drone_edge.fleet.doctor import board, host, node
@@ -27,7 +27,7 @@ def run_checks(read_settings: Callable[[], Settings]) -> Iterator[Finding]:
     except DroneEdgeError as error:
         is_denied = "Permission denied" in str(error)
         yield Finding("config", "fail", str(error), "use sudo" if is_denied else "correct it, and run this again")
-        yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), None, default_state_dir()))
+        yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), [], default_state_dir()))
     else:
         yield Finding("config", "ok", "valid")
         yield from _run_node_checks(settings)
@@ -37,7 +37,7 @@ def run_checks(read_settings: Callable[[], Settings]) -> Iterator[Finding]:
 def run_machine_checks(settings: Settings) -> Iterator[Finding]:
     """Yield the findings about the board and the kernels. They need no camera, broker or engine."""
     yield from _run_board_checks()
-    yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), None, settings.state_dir))
+    yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), [], settings.state_dir))
 
 
 def _run_board_checks() -> Iterator[Finding]:
@@ -52,18 +52,23 @@ def _run_board_checks() -> Iterator[Finding]:
 def _run_node_checks(settings: Settings) -> Iterator[Finding]:
     yield node.check_name(settings)
     yield from _run_check("disk", lambda: host.check_disk(settings.state_dir))
-    try:
-        model = load_model(settings.model)
-        Policy.for_model(model.spec, settings).require_drone_class()
+    models = {}
+    for own in map(settings.for_camera, settings.named_cameras.values() or [CameraSettings()]):
+        try:
+            model = load_model(own.model)
+            Policy.for_model(model.spec, own).require_drone_class()
+        except DroneEdgeError as error:
+            fix = "name a model that this user can read, and that has a drone class"
+            yield Finding("model", "fail", str(error), fix)
+        else:
+            models[model.digest] = model
+    for model in models.values():
         yield Finding("model", "ok", f"{model.digest}, which knows {', '.join(model.spec.labels[:8])}")
-    except DroneEdgeError as error:
-        model = None
-        yield Finding("model", "fail", str(error), "name a model that this user can read, and that has a drone class")
     yield from _run_check(
         "camera", lambda: node.check_cameras(settings, service_is_running=host.is_running(service_state()))
     )
     yield from _run_check("broker", lambda: node.check_broker(settings))
-    yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), model, settings.state_dir))
+    yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), list(models.values()), settings.state_dir))
 
 
 def _run_check(name: str, check: Callable[[], Finding | Iterator[Finding]]) -> Iterator[Finding]:
