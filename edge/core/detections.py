@@ -1,6 +1,7 @@
 """What a detector found in one frame, and the geometry of its boxes."""
 
-from collections.abc import Iterator
+import bisect
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -77,3 +78,23 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     high = np.minimum(first[:, None, 2:], second[:, 2:])
     sides = np.maximum(high - low, 0)
     return sides[..., 0] * sides[..., 1]
+
+
+def overlapping_pairs(boxes: Sequence[Box]) -> list[tuple[int, int]]:
+    """Return the indices of each two boxes that overlap, in rising order.
+
+    It sweeps from left to right, so boxes that lie far apart are never compared.
+    """
+    ordered = sorted(zip(boxes, range(len(boxes)), strict=True))
+    lefts = [box[0] for box, _ in ordered]
+    return sorted(
+        (first, second) if first < second else (second, first)
+        for place, ((_, top, right, bottom), first) in enumerate(ordered, 1)
+        for box, second in ordered[place : bisect.bisect_left(lefts, right)]
+        if box[1] < bottom and top < box[3]
+    )
+
+
+def clamp(value: float, low: float, high: float) -> float:
+    """Return the number in a range that is nearest to a value."""
+    return low if value < low else high if value > high else value
