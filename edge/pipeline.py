@@ -236,7 +236,7 @@ class Pipeline:
             return classification
         class_id = classification.alert_class
         if classification.class_id == class_id or classification.class_id in self.policy.drone_classes:
-            return classification._replace(withheld=None)
+            return classification._replace(withheld=None) if classification.withheld else classification
         label = self.policy.labels[class_id]
         confidence = classification.drone_confidence
         return classification._replace(label=label, class_id=class_id, confidence=confidence, withheld=None)

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+import numpy as np
+
 from drone_edge.config.detection import DetectorOptions, parse_options
 from drone_edge.core.detections import Detections
 from drone_edge.core.frame import Frame
@@ -161,13 +163,11 @@ class Detector:
             floor = self.min_score if job.finds_faint and self.min_score else -1
             max_rows = self.model.spec.head.max_detections
             is_truncated = any((cut or len(rows) == max_rows) and (rows[-1:, 4] > floor).all() for rows, cut in outputs)
-            merged = merge_canvases([rows for rows, _ in outputs], job.plan, job.image.size)
-            is_faint = merged.found[:, 4] <= floor
-        if self._scanner:
-            self._scanner.note_candidates(merged)
-        return Detections(
-            merged.found[~is_faint], self.labels, faint_rows=merged.found[is_faint], is_truncated=is_truncated
-        )
+            found, candidates = merge_canvases([rows for rows, _ in outputs], job.plan, job.image.size)
+            if self._scanner:
+                self._scanner.note_candidates(candidates)
+            clear = np.count_nonzero(found[:, 4] > floor)
+        return Detections(found[:clear], self.labels, faint_rows=found[clear:], is_truncated=is_truncated)
 
     def close(self) -> None:
         """Free the model's memory. The next image sets the detector up again."""

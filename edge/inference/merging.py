@@ -1,78 +1,133 @@
-"""Merge the detections on a plan's canvases into one list in the frame's pixels, with each object once."""
+"""Merge the detections on a plan's canvases into one list in the frame's pixels, with each object once.
 
+A frame seldom has more than a few dozen boxes. On so few, plain Python takes less time than NumPy's calls do.
+"""
+
+import math
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from drone_edge.core.detections import areas, overlaps
-from drone_edge.inference.scan import Plan, flatten_regions
+from drone_edge.core.detections import Box, clamp, overlapping_pairs, side_px
+from drone_edge.inference.scan import Canvas, Plan
 from drone_edge.model.spec import Size
+from drone_edge.plugins.preprocess import Rect, Region
 
 _TILE_SEAM_PX = 2
 _CROP_SEAM_PX = 6
 _SPECK_PX = 32  # on the canvas. In a shrunk view, a smaller box is fine detail that an unscaled view shows better
-_ROWS_AT_ONCE = 128  # bounds the memory of comparing every box with every other
 
 
 class MergedRows(NamedTuple):
-    """A frame's rows, laid out as in `Detections` and best first."""
+    """A frame's objects, best first."""
 
-    found: np.ndarray
-    candidates: np.ndarray  # boxes that a seam may have caused. They are not reported, but get a crop of their own
+    found: np.ndarray  # rows, laid out as in `Detections`
+    # Boxes that a seam may have caused, where nothing was found. They are not reported, but get a crop of their own.
+    candidates: list[Box]
+
+
+class _FrameBox(NamedTuple):
+    """A detection in the frame's pixels."""
+
+    box: Box
+    score: float
+    class_id: float
+    region: Region  # that showed it
+    penalty: int  # for a poor view: 2 if the region's edge cuts it, and 1 if it is a speck
+    is_candidate: bool
 
 
 def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Size) -> MergedRows:
     """Map each canvas's rows to the frame, and keep the best box of an object that several regions show."""
-    rows = np.concatenate(canvas_rows)
-    if not len(rows) or not any(plan.canvases):
-        return MergedRows(rows[:0], rows[:0])
-    regions = np.array(flatten_regions(plan.canvases), np.float32).reshape(-1, 2, 4)
-    regions[..., 2:] += regions[..., :2]
-    canvas_of_region = np.repeat(np.arange(len(plan.canvases)), list(map(len, plan.canvases)))
-    canvas_of_row = np.repeat(np.arange(len(plan.canvases)), list(map(len, canvas_rows)))
     seam_px = _CROP_SEAM_PX if plan.is_packed else _TILE_SEAM_PX
-    grown = rows[:, :4] + np.array([-1, -1, 1, 1], np.float32) * seam_px
-    shared = np.where(canvas_of_row[:, None] == canvas_of_region, overlaps(grown, regions[:, 1]), -1)
-    region_of_row = shared.argmax(axis=1)
-    sources = regions[region_of_row, 0]
-    targets = regions[region_of_row, 1]
-    scales = (sources[:, 2:] - sources[:, :2]) / (targets[:, 2:] - targets[:, :2])
-    corners = (rows[:, :4].reshape(-1, 2, 2) - targets[:, None, :2]) * scales[:, None] + sources[:, None, :2]
-    boxes = corners.clip(sources[:, None, :2], sources[:, None, 2:]).reshape(-1, 4)
+    mapped = []
+    for canvas, rows in zip(plan.canvases, canvas_rows, strict=True):
+        for x1, y1, x2, y2, score, class_id in rows.tolist():
+            regions = _regions_under((x1 - seam_px, y1 - seam_px, x2 + seam_px, y2 + seam_px), canvas)
+            if not regions:
+                continue
+            region = regions[0]
+            box = left, top, right, bottom = _to_frame((x1, y1, x2, y2), region)
+            is_shrunk = region.source.width > region.target.width
+            is_too_small = is_shrunk and side_px(box) < plan.shrunk_from_px
+            if left < right and top < bottom and not is_too_small:
+                is_speck = is_shrunk and max(x2 - x1, y2 - y1) < _SPECK_PX
+                penalty = 2 * _is_cut(box, region.source, frame_size, seam_px) + is_speck
+                is_candidate = plan.is_packed and (penalty > 0 or len(regions) > 1)
+                mapped.append(_FrameBox(box, score, class_id, region, penalty, is_candidate))
+    if sum(map(len, plan.canvases)) > 1:
+        mapped = _suppress_across_regions(mapped)
+    kept = sorted(mapped, key=attrgetter("score"), reverse=True)
+    found = [(*each.box, each.score, each.class_id) for each in kept if not each.is_candidate]
+    return MergedRows(np.array(found, np.float32).reshape(-1, 6), [each.box for each in kept if each.is_candidate])
 
-    is_shrunk = scales[:, 0] > 1
-    is_cut = ((sources != (0, 0, *frame_size)) & (np.abs(boxes - sources) < seam_px)).any(axis=1)
-    is_speck = is_shrunk & ((rows[:, 2:4] - rows[:, :2]).max(axis=1) < _SPECK_PX)
-    is_candidate = plan.is_packed & (is_cut | is_speck | ((shared > 0).sum(axis=1) > 1))
-    is_too_small = is_shrunk & ((boxes[:, 2:] - boxes[:, :2]).max(axis=1) < plan.shrunk_from_px)
-    is_valid = (areas(boxes) > 0) & ~is_too_small
-    is_sure = is_valid & ~is_candidate
-    rows[:, :4] = boxes
-    found = rows[is_sure]
+
+def _regions_under(box: Box, canvas: Canvas) -> list[Region]:
+    """Return the regions that a box on a canvas overlaps. The one that holds most of it is first."""
+    x1, y1, x2, y2 = box
+    regions = []
+    for region in canvas:
+        x, y, width, height = region.target
+        if x < x2 and x1 < x + width and y < y2 and y1 < y + height:
+            regions.append(region)
     if len(regions) > 1:
-        found = _suppress_across_regions(found, region_of_row[is_sure], (2 * is_cut + is_speck)[is_sure])
-    return MergedRows(_best_first(found), _best_first(rows[is_valid & is_candidate]))
+        regions.sort(key=lambda region: -_overlap(box, _corners(region.target)))
+    return regions
 
 
-def _best_first(rows: np.ndarray) -> np.ndarray:
-    return rows[np.argsort(-rows[:, 4], kind="stable")]
+def _to_frame(box: Box, region: Region) -> Box:
+    """Map a box from a region's target to its source, and clip it there."""
+    (x, y, width, height), (target_x, target_y, target_width, target_height) = region
+    return (
+        x + clamp((box[0] - target_x) * width / target_width, 0, width),
+        y + clamp((box[1] - target_y) * height / target_height, 0, height),
+        x + clamp((box[2] - target_x) * width / target_width, 0, width),
+        y + clamp((box[3] - target_y) * height / target_height, 0, height),
+    )
 
 
-def _suppress_across_regions(rows: np.ndarray, regions: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    """Run NMS between regions. The box with the lower penalty wins, and then the one with the higher score."""
-    order = np.lexsort([-rows[:, 4], penalties])
-    rows, regions, penalties = rows[order], regions[order], penalties[order]
-    sizes = areas(rows[:, :4])
-    is_kept = np.ones(len(rows), bool)
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        shared = overlaps(rows[part, :4], rows[:, :4])
-        smaller = np.minimum(sizes[part, None], sizes)
-        larger = np.maximum(sizes[part, None], sizes)
-        is_same = (shared > 0.25 * smaller) & ((penalties > 0) | (shared > 0.1 * larger))
-        better, worse = np.nonzero(is_same & (regions[part, None] != regions))
-        for first, second in zip((better + start).tolist(), worse.tolist(), strict=True):
-            if first < second and is_kept[first]:
-                is_kept[second] = False
-    return rows[is_kept]
+def _is_cut(box: Box, source: Rect, frame_size: Size, seam_px: int) -> bool:
+    """Return whether a box is near an edge of its source that is no edge of the frame."""
+    left, top, right, bottom = _corners(source)
+    return (
+        (left > 0 and box[0] - left < seam_px)
+        or (top > 0 and box[1] - top < seam_px)
+        or (right < frame_size[0] and right - box[2] < seam_px)
+        or (bottom < frame_size[1] and bottom - box[3] < seam_px)
+    )
+
+
+def _suppress_across_regions(boxes: list[_FrameBox]) -> list[_FrameBox]:
+    """Run NMS between regions. The box with the lower penalty wins, and then the one with the higher score.
+
+    A candidate loses to any other box that it overlaps, and suppresses none.
+    """
+    boxes = sorted(boxes, key=lambda each: (math.inf if each.is_candidate else each.penalty, -each.score))
+    suppressed = set()
+    for first, second in overlapping_pairs([each.box for each in boxes]):
+        if first not in suppressed and _suppresses(boxes[first], boxes[second]):
+            suppressed.add(second)
+    return [each for index, each in enumerate(boxes) if index not in suppressed]
+
+
+def _suppresses(better: _FrameBox, worse: _FrameBox) -> bool:
+    if worse.is_candidate:
+        return not better.is_candidate
+    if better.region is worse.region:  # the model's own NMS has kept both
+        return False
+    shared = _overlap(better.box, worse.box)
+    smaller, larger = sorted((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (better.box, worse.box))
+    return shared > 0.25 * smaller and (worse.penalty > 0 or shared > 0.1 * larger)
+
+
+def _corners(rect: Rect) -> Box:
+    x, y, width, height = rect
+    return x, y, x + width, y + height
+
+
+def _overlap(first: Box, second: Box) -> float:
+    """Return the area that two overlapping boxes share."""
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    return width * (min(first[3], second[3]) - max(first[1], second[1]))

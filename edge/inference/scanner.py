@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from drone_edge.config.detection import DetectorOptions
+from drone_edge.core.detections import Box
 from drone_edge.core.frame import Frame
 from drone_edge.core.host_lock import host_lock
 from drone_edge.core.image import ImageBuffer
@@ -14,7 +15,6 @@ from drone_edge.inference.backend import Backend, Pass
 from drone_edge.inference.focus.planner import Planner
 from drone_edge.inference.history import FrameHistory, pair
 from drone_edge.inference.job import InferenceJob
-from drone_edge.inference.merging import MergedRows
 from drone_edge.inference.scan import Plan, choose_scan, plan_scan
 from drone_edge.inference.stopwatch import Stopwatch
 from drone_edge.model.spec import ModelSpec, Size
@@ -81,11 +81,10 @@ class Scanner:
         passes = pair(image, self.backend.load(earlier) if earlier else image)
         return self._job(image, plan, [passes] * len(plan.canvases), finds_faint=False)
 
-    def note_candidates(self, merged: MergedRows) -> None:
+    def note_candidates(self, boxes: Sequence[Box]) -> None:
         """Remember the boxes of the latest frame that need a crop of their own in the next."""
         if self._planner:
-            with host_lock, self._stopwatch("planning"):
-                self._planner.note_candidates(merged)
+            self._planner.note_candidates(boxes)
 
     def _plan_focus(self, frame: Frame, image: ImageBuffer, tracks: Sequence[Track]) -> Plan:
         previous = self._history.previous

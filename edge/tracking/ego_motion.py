@@ -12,9 +12,16 @@ _TILE_PX = 32
 _TILES_USED = 8
 _MIN_TEXTURE = 3.0  # in grey levels; below it a tile shows only the sensor's own pattern, which never moves
 _MIN_INLIERS = 3
-_WINDOW = np.outer(*[np.hanning(_TILE_PX)] * 2).astype(np.float32)
 _FREQUENCIES = np.hypot(np.fft.fftfreq(_TILE_PX)[:, None], np.fft.rfftfreq(_TILE_PX))
 _LOW_PASS = np.exp(-((_FREQUENCIES / 0.22) ** 2)).astype(np.float32)
+
+# On tiles this small, products with these matrices are several times as fast as an FFT.
+# A complex matrix that is viewed as floats has the real and the imaginary part of each column side by side.
+_WINDOW = np.diag(np.hanning(_TILE_PX))
+_FORWARD_DOWN = np.fft.fft(_WINDOW, axis=0).astype(np.complex64)
+_FORWARD_ACROSS = np.fft.rfft(_WINDOW).astype(np.complex64).view(np.float32)
+_INVERSE_DOWN = np.fft.ifft(np.eye(_TILE_PX)).astype(np.complex64)
+_INVERSE_ACROSS = np.fft.irfft(np.eye(_TILE_PX + 2).view(complex)).astype(np.float32)
 
 
 class EgoMotion:
@@ -36,9 +43,10 @@ class EgoMotion:
         if len(best) < _MIN_INLIERS:
             return None
         shifts = _phase_correlate(before[best], now[best])
-        # Plain Python is faster than NumPy on so few values.
-        median = complex(statistics.median(shifts.real.tolist()), statistics.median(shifts.imag.tolist()))
-        inliers = [shift for shift in shifts.tolist() if abs(shift - median) < 0.3 + 0.1 * abs(median)]
+        across = statistics.median(shift.real for shift in shifts)
+        down = statistics.median(shift.imag for shift in shifts)
+        median = complex(across, down)
+        inliers = [shift for shift in shifts if abs(shift - median) < 0.3 + 0.1 * abs(median)]
         return sum(inliers) / len(inliers) * step if len(inliers) >= max(_MIN_INLIERS, 0.6 * len(best)) else None
 
 
@@ -51,23 +59,26 @@ def _cut_tiles(thumbnail: np.ndarray) -> np.ndarray:
 
 def _texture(tiles: np.ndarray) -> np.ndarray:
     """Return each tile's contrast across or down, whichever is less. A bare horizon cannot show a pan."""
-    coarse = tiles[:, 4:-3:3, 4:-3:3].astype(np.float32)
-    return np.minimum(*(np.diff(coarse, axis=axis).std(axis=(1, 2)) for axis in (1, 2)))
+    coarse = tiles[:, 4:-3:3, 4:-3:3]
+    return np.diff(np.array([coarse, coarse.swapaxes(1, 2)], np.float32), axis=2).std(axis=(2, 3)).min(axis=0)
 
 
-def _phase_correlate(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+def _phase_correlate(before: np.ndarray, now: np.ndarray) -> list[complex]:
     """Return the shift of each pair of tiles, to a fraction of a pixel."""
-    pairs = np.stack([before, now]).astype(np.float32)
-    first, second = np.fft.rfft2((pairs - pairs.mean(axis=(2, 3), keepdims=True)) * _WINDOW)
+    pairs = np.array([before, now], np.float32)
+    pairs -= pairs.mean(axis=(2, 3), keepdims=True)
+    first, second = _FORWARD_DOWN @ (pairs @ _FORWARD_ACROSS).view(np.complex64)
     cross_power = second * first.conj()
-    response = np.fft.irfft2(cross_power * (_LOW_PASS / (np.abs(cross_power) + 1e-3)))
-    tile = np.arange(len(response))
-    y, x = np.divmod(response.reshape(len(response), -1).argmax(axis=1), _TILE_PX)
+    cross_power *= _LOW_PASS / (np.abs(cross_power) + 1e-3)
+    shifts = []
+    for response in (_INVERSE_DOWN @ cross_power).view(np.float32) @ _INVERSE_ACROSS:
+        y, x = divmod(int(response.argmax()), _TILE_PX)
+        shifts.append(complex(_refine_peak(response[y], x), _refine_peak(response[:, x], y)))
+    return shifts
 
-    def refine(peak: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-        fraction = (upper - lower) / (4 * response[tile, y, x] - 2 * (lower + upper) + 1e-9)
-        return (peak + _TILE_PX // 2) % _TILE_PX - _TILE_PX // 2 + fraction
 
-    across = refine(x, response[tile, y, x - 1], response[tile, y, (x + 1) % _TILE_PX])
-    down = refine(y, response[tile, y - 1, x], response[tile, (y + 1) % _TILE_PX, x])
-    return across + 1j * down
+def _refine_peak(line: np.ndarray, index: int) -> float:
+    """Return the signed position of the top of a parabola through a peak and its neighbours."""
+    lower, peak, upper = line.item(index - 1), line.item(index), line.item((index + 1) % _TILE_PX)
+    fraction = (upper - lower) / (4 * peak - 2 * (lower + upper) + 1e-9)
+    return (index + _TILE_PX // 2) % _TILE_PX - _TILE_PX // 2 + fraction

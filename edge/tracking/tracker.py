@@ -1,15 +1,14 @@
 """The multi-object tracker. Each camera has one, which serves both the focus scan and the alerts."""
 
+import bisect
 import heapq
 import math
 import uuid
 from itertools import count
 from typing import NamedTuple
 
-import numpy as np
-
 from drone_edge.core.detections import Box, Detections
-from drone_edge.tracking.association import associate, find_duplicates
+from drone_edge.tracking.association import associate, centre_of, find_duplicates
 from drone_edge.tracking.kalman import KalmanFilter
 from drone_edge.tracking.track import Track
 
@@ -49,27 +48,28 @@ class Tracker:
         for known in self.tracks:
             known.predict(elapsed_s)
 
-        rows = np.concatenate([detections.rows, detections.faint_rows])
-        is_duplicate = find_duplicates(rows[:, :4])
-        kept = np.flatnonzero(~is_duplicate)
+        rows = detections.rows.tolist() + detections.faint_rows.tolist()
+        boxes = [(x1, y1, x2, y2) for x1, y1, x2, y2, _, _ in rows]
+        duplicates = find_duplicates(boxes)
+        kept = [row for row in range(len(rows)) if row not in duplicates]
+        clear_count = bisect.bisect_left(kept, len(detections))
         jump_px = max(MAX_JUMP_PX, MAX_SPEED_PX_S * min(elapsed_s, 1))
-        matches = associate(self.tracks, rows[kept, :4], kept >= len(detections), jump_px)
-        clear_count = int(np.searchsorted(kept, len(detections)))
+        matches = associate(self.tracks, [boxes[row] for row in kept], clear_count, jump_px)
         dropped = self._make_room(clear_count - sum(index < clear_count for index in matches))
         ended += dropped
 
+        frame_s = min(elapsed_s, _MAX_FRAME_S)
         tracks_by_row = {}
-        for index, row in enumerate(kept.tolist()):
-            if dropped and matches.get(index) in dropped:
-                continue
-            x1, y1, x2, y2, score, class_id = rows[row].tolist()
-            is_faint = row >= len(detections)
-            if track := self._follow(matches.get(index), (x1, y1, x2, y2), is_faint):
+        for index, row in enumerate(kept):
+            matched = matches.get(index)
+            is_faint = index >= clear_count
+            if matched not in dropped and (track := self._follow(matched, boxes[row], is_faint)):
                 track.matched.add_hit(time_s)
                 if not is_faint:
-                    track.add_score(int(class_id), score, time_s, min(elapsed_s, _MAX_FRAME_S))
+                    score, class_id = rows[row][4:]
+                    track.add_score(int(class_id), score, time_s, frame_s)
                     tracks_by_row[row] = track
-        return TrackerUpdate(tracks_by_row, set(np.flatnonzero(is_duplicate).tolist()), ended)
+        return TrackerUpdate(tracks_by_row, duplicates, ended)
 
     def renumber(self, track: Track) -> None:
         """Give a track a new id, so that it counts as another object from now on."""
@@ -77,7 +77,7 @@ class Tracker:
 
     def _follow(self, track: Track | None, box: Box, is_faint: bool) -> Track | None:
         """Move a matched track to its box, or start a track there if there is room."""
-        centre = complex(box[0] + box[2], box[1] + box[3]) / 2
+        centre = centre_of(box)
         if track:
             track.box = box
             track.kalman.update(centre, track.measurement_variance)

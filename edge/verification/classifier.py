@@ -9,7 +9,7 @@ from drone_edge.core.detections import side_px
 from drone_edge.core.options import UNIDENTIFIED, Sensitivity
 from drone_edge.tracking.track import Track
 from drone_edge.verification.classes import CLUTTER_LABEL, VERIFIER_CLASSES
-from drone_edge.verification.logits import Evidence, probabilities
+from drone_edge.verification.logits import Evidence, interpolate, probabilities
 from drone_edge.verification.policy import Policy
 
 # When the detector decides. Its scores are summed over seconds.
@@ -104,7 +104,7 @@ class Classifier:
         if score >= VETO_SCORES[1] or detected.class_id not in policy.drone_classes:
             return detected
         looks = probabilities(evidence.appearance)
-        margin = self._alert_logit(looks) - _interpolate(score, VETO_SCORES, VETO_LOGITS)
+        margin = self._alert_logit(looks) - interpolate(score, VETO_SCORES, VETO_LOGITS)
         if margin >= 0:
             return detected
         label = self._best_other(looks)
@@ -167,7 +167,7 @@ class Classifier:
         total = sum(track.class_scores.values())
         scores = [track.class_scores.get(self._policy.class_ids.get(label, -1), 0) for label in VERIFIER_CLASSES[:-1]]
         fractions = [score / (total or 1) + 0.05 for score in scores]
-        weight = _interpolate(span_px, SHAPE_SPANS_PX, (0, DETECTOR_CLASS_WEIGHT))
+        weight = interpolate(span_px, SHAPE_SPANS_PX, (0, DETECTOR_CLASS_WEIGHT))
         clutter = FAINT_CLUTTER_LOGIT * (0.5 - track.mean_score(total))
         return [*[weight * math.log(fraction / fractions[0]) for fraction in fractions], clutter]
 
@@ -187,9 +187,3 @@ def _add(first: list[float], second: list[float]) -> list[float]:
 
 def _logit(probability: float) -> float:
     return math.log((probability + 1e-12) / (1 - probability + 1e-12))
-
-
-def _interpolate(value: float, inputs: tuple[float, float], outputs: tuple[float, float]) -> float:
-    """Map a value linearly from one range to another, and hold it at the ends."""
-    fraction = min(max((value - inputs[0]) / (inputs[1] - inputs[0]), 0), 1)
-    return outputs[0] + fraction * (outputs[1] - outputs[0])

@@ -74,34 +74,41 @@ class TrackHistory:
     def __init__(self, first: TrackSample) -> None:
         self.count = 1
         self.span_px = first.blob.span_px  # the mean of the latest samples
-        self._samples = deque([first] * CROPS, CROPS)
-        self._path = np.tile(first.waypoint, (PATH_SAMPLES, 1))
+        self.samples = deque([first] * CROPS, CROPS)
+        self.path = np.tile(first.waypoint, (PATH_SAMPLES, 1))
         self._centres = np.full(PATH_SAMPLES, first.blob.centre)
 
     def add(self, sample: TrackSample) -> None:
         self.count += 1
-        self._samples.append(sample)
-        self.span_px = sum(each.blob.span_px for each in self._samples) / CROPS
-        for array, newest in ((self._path, sample.waypoint), (self._centres, sample.blob.centre)):
+        self.samples.append(sample)
+        self.span_px = sum(each.blob.span_px for each in self.samples) / CROPS
+        for array, newest in ((self.path, sample.waypoint), (self._centres, sample.blob.centre)):
             array[:-1] = array[1:]
             array[-1] = newest
 
     @property
-    def inputs(self) -> tuple[np.ndarray, bool, np.ndarray]:
-        """The verifier's inputs: the crops, whether they were taken by daylight, and the path."""
-        crops = np.array([sample.crop for sample in self._samples])
-        return crops, self._samples[-1].is_daylit, relative(self._path)
-
-    @property
     def sampled_s(self) -> float:
         """The time of the latest sample."""
-        return float(self._path[-1, 0])
+        return float(self.path[-1, 0])
 
     @property
     def is_static(self) -> bool:
         """Whether the object stays in one place: in the scene, as a mast does, or in the image, as an overlay does."""
-        paths = np.array([self._centres, self._path[:, 1:3] @ (1, 1j)])[:, -self.count :]
-        return bool(paths.std(axis=1).min() < 0.3 + 0.1 * self.span_px)
+        in_scene = self.path[-self.count :, 1:3].view(complex)
+        return min(_spread(in_scene), _spread(self._centres[-self.count :])) < 0.3 + 0.1 * self.span_px
+
+
+def network_inputs(histories: Sequence[TrackHistory]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the verifier's inputs for some tracks: the crops, whether they were taken by daylight, and the paths."""
+    crops = np.array([[sample.crop for sample in history.samples] for history in histories], np.float32)
+    daylight = np.array([history.samples[-1].is_daylit for history in histories], np.float32)
+    return crops, daylight, relative(np.array([history.path for history in histories]))
+
+
+def _spread(points: np.ndarray) -> float:
+    """Return the standard deviation of complex points. `np.std` takes several times as long."""
+    offsets = points - points.sum() / len(points)
+    return math.sqrt(np.vdot(offsets, offsets).real / len(points))
 
 
 def relative(path: np.ndarray) -> np.ndarray:

@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from drone_edge.core.frame import Frame
 from drone_edge.core.host_lock import host_lock
 from drone_edge.tracking.track import Track
@@ -14,7 +12,7 @@ from drone_edge.verification.classifier import Classification, Classifier
 from drone_edge.verification.logits import ClassLogits
 from drone_edge.verification.network import BATCH, INPUTS, VerifierRunner
 from drone_edge.verification.policy import Policy
-from drone_edge.verification.sampler import Cropper, CropSampler, TrackHistory
+from drone_edge.verification.sampler import Cropper, CropSampler, TrackHistory, network_inputs
 
 SAMPLES_PER_TURN = 8
 DRONE_PRIORITY_S = 3.0  # how far ahead in the queue a sure drone goes
@@ -99,12 +97,11 @@ class Verifier:
     def _run_network(self, due: Sequence[Track], time_s: float) -> None:
         if not due:
             return
-        columns = zip(*(self._logits[track].history.inputs for track in due), strict=True)
-        inputs = {name: np.array(column, np.float32) for name, column in zip(INPUTS, columns, strict=True)}
-        batch = self._network.run(inputs)
+        inputs = network_inputs([self._logits[track].history for track in due])
+        batch = self._network.run(dict(zip(INPUTS, inputs, strict=True))).tolist()
         with host_lock:
-            for track, outputs in zip(due, batch, strict=True):
+            for track, (appearance, flight) in zip(due, batch, strict=True):
                 logits = self._logits[track]
-                logits.add(outputs, time_s)
+                logits.add(appearance, flight, time_s)
                 if self._policy.defers_to_verifier:
                     self._decided[track] = self._classifier.classify(track, logits.evidence)

@@ -10,7 +10,7 @@ from drone_edge.core.options import Scan
 from drone_edge.core.zones import Zoning
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.focus.crops import crops_around
+from drone_edge.inference.focus.crops import CropChooser
 from drone_edge.inference.focus.planner import Planner
 from drone_edge.inference.scan import choose_scan, plan_scan
 from drone_edge.model.file import load_model
@@ -117,7 +117,7 @@ def test_a_gap_inside_the_sweeps_period_is_not_tiled_but_a_reconnect_is():
 @given(x=st.floats(-9, 1929), y=st.floats(-9, 1089), width=st.floats(1, 2500), height=st.floats(1, 1500))
 def test_a_crop_holds_its_box_and_fits_its_slot(x, y, width, height):
     box = np.array([[x - width / 2, y - height / 2, x + width / 2, y + height / 2]])
-    ((_, (source, target, slot)),) = crops_around(box, HD, (512, 384))
+    ((source, target, slot),) = CropChooser(HD, (512, 384)).crops_around(box.tolist())
     inside = box[0].clip(0, HD * 2)
     assert (corners([source])[0, :2] <= inside[:2]).all() and (corners([source])[0, 2:] >= inside[2:]).all()
     assert (corners([target])[0, 2:] <= slot).all() and slot[0] <= 512 and slot[1] <= 384

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from drone_edge.core.options import Scan
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.merging import merge_canvases
-from drone_edge.inference.scan import plan_scan
+from drone_edge.inference.scan import Plan, plan_scan
+from drone_edge.plugins.preprocess import Rect, Region
 from tests.support.models import bright_box_model, frame_of
 
 FIXED, ANY_SIZE = bright_box_model(any_size=False), bright_box_model()
@@ -40,6 +41,14 @@ def test_a_box_reaching_into_the_padding_is_clipped_and_one_wholly_in_it_dropped
     plan = plan_scan(Scan.WHOLE, (1920, 1080), FIXED.spec)
     rows = np.array([[10, 139.6, 20, 150, 0.9, 0], [10, 100, 20, 110, 0.8, 0]], np.float32)
     np.testing.assert_allclose(merge_canvases([rows], plan, (1920, 1080)).found, [[30, 0, 60, 30, 0.9, 0]])
+
+
+def test_a_box_on_a_crops_edge_is_only_a_candidate_and_not_even_that_if_another_crop_shows_it():
+    crops = [Region(Rect(x, 200, 96, 128), Rect(96 * index, 0, 96, 128)) for index, x in enumerate((300, 340, 900))]
+    rows = [[84, 60, 94, 70, 0.9, 0], [140, 60, 150, 70, 0.5, 0], [194, 60, 204, 70, 0.7, 0]]
+    found, candidates = merge_canvases([np.array(rows, np.float32)], Plan((512, 384), (crops,), True), (1920, 1080))
+    assert found.tolist() == [[384, 260, 394, 270, 0.5, 0]]
+    assert candidates == [(902, 260, 912, 270)]
 
 
 @given(width=st.integers(1, 4000), height=st.integers(1, 2500), any_size=st.booleans())

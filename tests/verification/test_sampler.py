@@ -8,7 +8,8 @@ from drone_edge.core.image import ImageBuffer
 from drone_edge.plugins.track_crops import CROP_PX, crop, find_blob
 from drone_edge.tracking.ego_motion import EgoMotion
 from drone_edge.verification.crops import has_colour
-from drone_edge.verification.sampler import CropSampler, TrackHistory
+from drone_edge.verification.logits import interpolate
+from drone_edge.verification.sampler import CropSampler, TrackHistory, network_inputs
 
 _GRAIN = np.random.default_rng(0).integers(255, size=(60, 110), dtype=np.uint8)
 GROUND = np.asarray(Image.fromarray(_GRAIN).resize((880, 480), Image.Resampling.BICUBIC))
@@ -63,9 +64,15 @@ def test_a_pan_makes_neither_a_mast_nor_an_overlay_fly(step_px, is_static):
     for sample in samples[1:]:
         history.add(sample)
     assert history.is_static == is_static
-    assert history.inputs[2][0, :3] == pytest.approx([-0.9, -9 * (step_px + 4), 0], abs=3)
+    assert network_inputs([history])[2][0, 0, :3] == pytest.approx([-0.9, -9 * (step_px + 4), 0], abs=3)
 
 
 def test_grey_stored_as_colour_is_not_colour():
     images = GROUND, np.dstack([GROUND] * 3), np.full((5, 7, 3), (90, 140, 210), np.uint8)
     assert [has_colour(ImageBuffer.from_array(pixels)) for pixels in images] == [False, False, True]
+
+
+@given(st.floats(-5, 20))
+def test_interpolation_agrees_with_numpy(value):
+    points = (2, 5, 14), (0, 0.8, -1.2)
+    assert interpolate(value, *points) == pytest.approx(np.interp(value, *points))

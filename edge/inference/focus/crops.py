@@ -1,10 +1,10 @@
 """Choose the crop for each box: the object, with a margin round it."""
 
+import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from drone_edge.core.detections import centres
+from drone_edge.core.detections import Box, clamp
 from drone_edge.inference.scan import CROP_STEP_PX, ROW_PX
 from drone_edge.model.spec import Size
 from drone_edge.plugins.preprocess import Rect
@@ -31,37 +31,50 @@ class Crop(NamedTuple):
         return cls(source, Rect(0, 0, *slot), slot)
 
 
-def crops_around(boxes: np.ndarray, frame_size: Size, canvas_size: Size) -> list[tuple[int, Crop]]:
-    """Return crops for some boxes, each with its box's index. A box that an earlier crop shows well gets none."""
-    boxes = boxes.clip(0, frame_size * 2)
-    sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
+class CropChooser:
+    """Chooses the crops of one frame. A box that an earlier crop shows well gets none."""
 
-    # The size of each slot, in canvas pixels.
-    steps = np.array([CROP_STEP_PX, ROW_PX])
-    largest = np.minimum(np.array(canvas_size) // steps * steps - 2 * MARGIN_PX, LARGEST_OBJECT_PX)
-    scales = np.minimum((largest / sides).min(axis=1, keepdims=True), 1)
-    slots = np.maximum(np.ceil((sides * scales + 2 * MARGIN_PX) / steps - 1e-4) * steps, (MIN_WIDTH_PX, 0))
+    def __init__(self, frame_size: Size, canvas_size: Size) -> None:
+        self._frame_size = frame_size
+        self._widest = min(canvas_size[0] // CROP_STEP_PX * CROP_STEP_PX - 2 * MARGIN_PX, LARGEST_OBJECT_PX)
+        self._tallest = min(canvas_size[1] // ROW_PX * ROW_PX - 2 * MARGIN_PX, LARGEST_OBJECT_PX)
+        self._shown: list[Box] = []  # what each unscaled crop shows, less its margin
 
-    # The area that each slot covers, in frame pixels.
-    spans = slots / scales
-    overhangs = _OVERHANG_PX / scales
-    centred_starts = centres(boxes) - spans / 2 + _OFF_CENTRE_PX
-    starts = np.maximum(np.minimum(centred_starts, frame_size - spans + overhangs), -overhangs).round()
+    def crops_around(self, boxes: Iterable[Box]) -> Iterator[Crop]:
+        """Yield a crop for each box that needs one."""
+        width, height = self._frame_size
+        for box in boxes:
+            x1, x2 = clamp(box[0], 0, width), clamp(box[2], 0, width)
+            y1, y2 = clamp(box[1], 0, height), clamp(box[3], 0, height)
+            if not any(left <= x1 and x2 <= right and top <= y1 and y2 <= low for left, top, right, low in self._shown):
+                yield self._add_crop(x1, y1, x2, y2)
 
-    # The part of that area that is inside the frame, and where it lies in the slot.
-    lows = np.maximum(starts, 0)
-    highs = np.minimum((starts + spans).round(), frame_size)
-    offsets = np.floor((lows - starts) * scales)
-    sizes = ((highs - lows) * scales).round().clip(1, slots - offsets)
+    def _add_crop(self, x1: float, y1: float, x2: float, y2: float) -> Crop:
+        width, height = max(x2 - x1, 1), max(y2 - y1, 1)
+        scale = min(self._widest / width, self._tallest / height, 1)
+        slot_width = max(_slot_length(width * scale, CROP_STEP_PX), MIN_WIDTH_PX)
+        slot_height = _slot_length(height * scale, ROW_PX)
+        x, source_width, target_x, target_width = _fit((x1 + x2) / 2, slot_width, scale, self._frame_size[0])
+        y, source_height, target_y, target_height = _fit((y1 + y2) / 2, slot_height, scale, self._frame_size[1])
+        if scale == 1:
+            left, top = x - target_x + MARGIN_PX, y - target_y + MARGIN_PX
+            self._shown.append((left, top, left + slot_width - 2 * MARGIN_PX, top + slot_height - 2 * MARGIN_PX))
+        source = Rect(x, y, source_width, source_height)
+        return Crop(source, Rect(target_x, target_y, target_width, target_height), (slot_width, slot_height))
 
-    # Whether each crop shows each box unscaled, with the margin round it.
-    is_inside = (boxes[:, :2] >= starts[:, None] + MARGIN_PX) & (boxes[:, 2:] <= (starts + spans)[:, None] - MARGIN_PX)
-    shows = is_inside[..., 0] & is_inside[..., 1] & (scales == 1)
 
-    is_shown = np.zeros(len(boxes), bool)
-    crops = []
-    for index, row in enumerate(np.concatenate([lows, highs - lows, offsets, sizes, slots], 1).astype(int).tolist()):
-        if not is_shown[index]:
-            crops.append((index, Crop(Rect(*row[:4]), Rect(*row[4:8]), (row[8], row[9]))))
-            is_shown |= shows[index]
-    return crops
+def _slot_length(object_px: float, step_px: int) -> int:
+    return math.ceil((object_px + 2 * MARGIN_PX) / step_px - 1e-4) * step_px
+
+
+def _fit(centre: float, slot_px: int, scale: float, frame_px: int) -> tuple[int, int, int, int]:
+    """Centre a slot on a point, along one axis. Return the start and length of the source, and then of the target."""
+    span = slot_px / scale
+    overhang = _OVERHANG_PX / scale
+    start = round(max(min(centre - span / 2 + _OFF_CENTRE_PX, frame_px - span + overhang), -overhang))
+    if scale == 1 and 0 <= start <= frame_px - slot_px:  # the usual case, and this runs for each track of each frame
+        return start, slot_px, 0, slot_px
+    low = max(start, 0)
+    length = min(round(start + span), frame_px) - low
+    offset = math.floor((low - start) * scale)
+    return low, length, offset, min(max(round(length * scale), 1), slot_px - offset)

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from drone_edge.core.detections import Box
 from drone_edge.plugins.motion import CELL_PX
 
 NOISE_LEVELS = 4.0  # raising it ignores more of a clean sky's noise, and fainter objects with it
@@ -19,26 +20,26 @@ class MotionDetector:
     def __init__(self, masked: np.ndarray) -> None:
         for axis in (0, 1):
             masked = np.logical_and.reduceat(masked, np.arange(0, masked.shape[axis], CELL_PX), axis)
-        self._is_unmasked = ~masked
-        self._mean_changes = np.zeros(masked.shape, np.float32)  # a moving average for each cell
+        self._noise = np.where(masked.ravel(), np.inf, NOISE_LEVELS).astype(np.float32)  # no masked cell exceeds it
+        self._mean_changes = np.zeros(masked.size, np.float32)  # a moving average for each cell
         self._neighbours = _neighbour_indices(*masked.shape)
 
-    def boxes(self, changes: np.ndarray, elapsed_s: float, max_boxes: int) -> np.ndarray:
-        """Return the cells that moved, as x1, y1, x2, y2 in the frame, the strongest first."""
-        changes = changes.astype(np.float32)
+    def boxes(self, changes: np.ndarray, elapsed_s: float, max_boxes: int) -> list[Box]:
+        """Return the cells that moved, as boxes in the frame, the strongest first."""
+        columns = changes.shape[1]
+        changes = changes.ravel().astype(np.float32)
         # Few cells pass this first test, so only they are compared with their neighbours.
-        cells = np.flatnonzero((changes > MIN_CHANGE_RATIO * (self._mean_changes + NOISE_LEVELS)) & self._is_unmasked)
+        (cells,) = (changes > MIN_CHANGE_RATIO * (self._mean_changes + self._noise)).nonzero()
         # Rain, a panning camera and a new key frame change a cell's neighbours as much as the cell.
         # Of the row and the column the higher mean counts, so that a long edge that slides is background.
-        neighbour_means = changes.take(self._neighbours[cells]).sum(axis=2).max(axis=1) / self._neighbours.shape[2]
-        background = np.maximum(self._mean_changes.take(cells), neighbour_means)
-        ratios = changes.take(cells) / (background + NOISE_LEVELS)
-        weight = np.float32(-math.expm1(-elapsed_s / BACKGROUND_S))
-        self._mean_changes += (changes - self._mean_changes) * weight
+        across, down = changes.take(self._neighbours[cells]).sum(axis=2).T / self._neighbours.shape[2]
+        ratios = changes[cells] / (np.maximum(self._mean_changes[cells], np.maximum(across, down)) + NOISE_LEVELS)
+        self._mean_changes += (changes - self._mean_changes) * -math.expm1(-elapsed_s / BACKGROUND_S)
 
         count = min(np.count_nonzero(ratios > MIN_CHANGE_RATIO), max_boxes)
-        rows, columns = np.divmod(cells[np.argsort(-ratios, kind="stable")[:count]], changes.shape[1])
-        return CELL_PX * np.array([columns, rows, columns + 1, rows + 1], np.float32).T
+        strongest = cells[(-ratios).argsort(kind="stable")[:count]].tolist()
+        corners = ((cell % columns * CELL_PX, cell // columns * CELL_PX) for cell in strongest)
+        return [(x, y, x + CELL_PX, y + CELL_PX) for x, y in corners]
 
 
 @functools.lru_cache(8)

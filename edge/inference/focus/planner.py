@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
-from drone_edge.core.detections import centres, overlaps
+from drone_edge.core.detections import Box
 from drone_edge.inference.focus.budget import choose_tracks
-from drone_edge.inference.focus.crops import MIN_WIDTH_PX, Crop, crops_around
+from drone_edge.inference.focus.crops import MIN_WIDTH_PX, Crop, CropChooser
 from drone_edge.inference.focus.motion import MotionDetector
 from drone_edge.inference.focus.packing import Packer
 from drone_edge.inference.focus.sweep import Sweep, default_period_s
-from drone_edge.inference.merging import MergedRows
 from drone_edge.inference.scan import ROW_PX, Plan
 from drone_edge.plugins.preprocess import Rect
 from drone_edge.tracking.track import Track
@@ -21,7 +21,6 @@ OVERVIEW_EVERY_S = 0.25
 BUSY_FRACTION = 0.5  # a scene is busy once its crops take this much of the frame's pixels
 BUSY_MEMORY_S = 0.5  # that fraction is averaged over about this long
 _CELLS_PER_CROP = 8
-_NO_BOXES = np.empty((0, 4), np.float32)
 
 
 class Planner:
@@ -35,7 +34,7 @@ class Planner:
         self._motion = MotionDetector(masked)
         self._megapixels = max(masked.size / 1e6, 1)
         self._max_crops = math.ceil(CROPS_PER_MEGAPIXEL * self._megapixels)
-        self._candidates = _NO_BOXES
+        self._candidates: list[Box] = []
         self._cropped_fraction = 0.0
         self._time_s = -math.inf
         self._overview_s = -math.inf
@@ -60,38 +59,32 @@ class Planner:
             self._overview_s = time_s
         return self._last_plan
 
-    def note_candidates(self, merged: MergedRows) -> None:
-        """Keep the planned frame's best candidates for the next, unless they are masked or were found anyway."""
-        self._candidates = _NO_BOXES
-        if not len(merged.candidates):
-            return
-        boxes = merged.candidates[:, :4]
-        boxes = boxes[~overlaps(boxes, merged.found[:, :4]).any(axis=1)]
-        x, y = np.minimum(centres(boxes), np.array(self._frame_size) - 1).astype(int).T
-        self._candidates = boxes[~self._masked[y, x]][: self._max_crops]
+    def note_candidates(self, boxes: Sequence[Box]) -> None:
+        """Keep the planned frame's best candidates for the next, unless they are masked."""
+        self._candidates = [box for box in boxes if not self._is_masked(box)][: self._max_crops]
+
+    def _is_masked(self, box: Box) -> bool:
+        return self._masked[int(box[1] + box[3]) // 2, int(box[0] + box[2]) // 2]
 
     def _wanted_crops(
         self, tracks: Sequence[Track], changes: np.ndarray | None, elapsed_s: float, step: int
     ) -> list[Crop]:
         # Frames dropped behind a costly plan say nothing of the next wait. Or one tiled frame would call for another.
         self._sweep.advance(elapsed_s, elapsed_s / min(step, len(self._last_plan.canvases)))
-        known = np.concatenate([self._track_boxes(tracks, elapsed_s), self._candidates])
-        moved = _NO_BOXES
-        if changes is not None:
-            moved = self._motion.boxes(changes, elapsed_s, _CELLS_PER_CROP * self._max_crops)
-        indexed = crops_around(np.concatenate([known, moved]), self._frame_size, self._tiles.size)
-        known_crops = sum(index < len(known) for index, _ in indexed)
-        crops = [crop for _, crop in indexed[: known_crops + self._max_crops]]
+        known = self._track_boxes(tracks, elapsed_s) + self._candidates
+        moved = [] if changes is None else self._motion.boxes(changes, elapsed_s, _CELLS_PER_CROP * self._max_crops)
+        chooser = CropChooser(self._frame_size, self._tiles.size)
+        crops = [*chooser.crops_around(known), *islice(chooser.crops_around(moved), self._max_crops)]
 
         weight = min(elapsed_s / BUSY_MEMORY_S, 1)
         self._cropped_fraction += (_pixels(crops) / self._masked.size - self._cropped_fraction) * weight
         return crops + self._overview()
 
-    def _track_boxes(self, tracks: Sequence[Track], elapsed_s: float) -> np.ndarray:
+    def _track_boxes(self, tracks: Sequence[Track], elapsed_s: float) -> list[Box]:
         """Return the predicted boxes of the tracks that get a crop, and are inside the frame."""
-        chosen = choose_tracks(tracks, self._time_s, self._megapixels)
-        boxes = np.reshape([track.predicted_box(elapsed_s) for track in chosen], (-1, 4))
-        return boxes[((boxes[:, 2:] > 0) & (boxes[:, :2] < self._frame_size)).all(axis=1)]
+        width, height = self._frame_size
+        boxes = (track.predicted_box(elapsed_s) for track in choose_tracks(tracks, self._time_s, self._megapixels))
+        return [box for box in boxes if box[2] > 0 and box[3] > 0 and box[0] < width and box[1] < height]
 
     def _overview(self) -> list[Crop]:
         """Now and then, return the whole frame shrunk. It shows objects that are too large to tell from a part."""

@@ -6,8 +6,6 @@ import queue
 import threading
 import time
 import weakref
-from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -88,7 +86,8 @@ class Request(Protocol):
         """Put the work on the engine's stream, without waiting."""
 
 
-_Inbox = queue.SimpleQueue[tuple[Request, Future[None]] | None]
+_Reply = queue.SimpleQueue[Exception | None]  # a `Future` would cost more than the rest of a request
+_Inbox = queue.SimpleQueue[tuple[Request, _Reply] | None]
 
 
 class EngineWorker:
@@ -110,9 +109,10 @@ class EngineWorker:
 
     def run(self, request: Request) -> None:
         """Run a request, and return when its results are ready."""
-        done: Future[None] = Future()
-        self._inbox.put((request, done))
-        done.result()
+        reply: _Reply = queue.SimpleQueue()
+        self._inbox.put((request, reply))
+        if error := reply.get():
+            raise error
 
     def time_s(self, runs: int) -> float:
         """Return the mean time of one inference on whatever is in the buffers."""
@@ -139,9 +139,7 @@ def _serve(engine: BoundEngine, inbox: _Inbox) -> None:
 def _run_batch(engine: BoundEngine, inbox: _Inbox) -> bool:
     """Wait for a request, and run it with all others that are waiting. Return False if the worker has been dropped."""
     batch = [inbox.get()]
-    with suppress(queue.Empty):
-        while True:
-            batch.append(inbox.get_nowait())
+    batch += [inbox.get() for _ in range(inbox.qsize())]
     requests = list(filter(None, batch))
     try:
         with engine.gpu:
@@ -151,9 +149,9 @@ def _run_batch(engine: BoundEngine, inbox: _Inbox) -> bool:
             finally:
                 engine.gpu.wait()  # also after a failure, since the callers then free their buffers
     except Exception as error:  # the stream's state is unknown, so the whole batch has failed
-        for _, done in requests:
-            done.set_exception(error)
+        for _, reply in requests:
+            reply.put(error)
     else:
-        for _, done in requests:
-            done.set_result(None)
+        for _, reply in requests:
+            reply.put(None)
     return len(requests) == len(batch)
