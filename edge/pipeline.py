@@ -246,6 +246,12 @@ class Pipeline:
         is_decided = self.policy.defers_to_verifier and classification.evidence is not None
         return is_decided or classification.withheld == Withheld.VETOED
 
+    def _reports_faint(self, track: Track) -> bool:
+        """Return whether a faint box of a track is reported. An object scores less in a crop than in a whole frame."""
+        if self.policy.defers_to_verifier or not track.is_confirmed:
+            return False
+        return self._verifier.classify(track).withheld != Withheld.VETOED
+
     def _prioritise(self, visible: Mapping[Track, Classification]) -> None:
         """Say what each track is worth. Settled clutter gets few crops: if it moves, the motion detector finds it."""
         for track, classification in visible.items():
@@ -272,6 +278,9 @@ class Pipeline:
                     kept.append(([*box, classification.confidence, classification.class_id], raw.track_ids[row]))
             elif row not in tracked.duplicate_rows and not self.policy.needs_verifying(score, int(class_id)):
                 kept.append(([*box, score, class_id], raw.track_ids[row]))
+        for row, track in tracked.tracks_by_faint_row.items():
+            if self._reports_faint(track):
+                kept.append((raw.faint_rows[row].tolist(), track.id))
         kept.sort(key=lambda pair: -pair[0][4])
         rows = np.array([values for values, _ in kept], np.float32).reshape(-1, 6)
         return replace(raw, rows=rows, track_ids=tuple(track_id for _, track_id in kept))

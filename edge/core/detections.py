@@ -26,7 +26,7 @@ class Detections:
     rows: np.ndarray  # FP32, shaped (n, 6): x1, y1, x2, y2, score, class id
     labels: tuple[str, ...] = ()  # the name of each class id
     track_ids: tuple[str | None, ...] = ()  # one for each row, once the rows have been tracked
-    # Rows a little under the minimum score. They keep a track going, and are never reported.
+    # Rows a little under the minimum score. They keep a track going.
     faint_rows: np.ndarray = field(default_factory=lambda: np.empty((0, 6), np.float32))
     is_truncated: bool = False  # whether there were more objects than the model can report
 

@@ -23,6 +23,7 @@ class TrackerUpdate(NamedTuple):
     """What one frame did to the tracks."""
 
     tracks_by_row: dict[int, Track]  # by the index of the detection. A duplicate box has no track
+    tracks_by_faint_row: dict[int, Track]
     duplicate_rows: set[int]
     ended: list[Track]
 
@@ -60,16 +61,19 @@ class Tracker:
 
         frame_s = min(elapsed_s, _MAX_FRAME_S)
         tracks_by_row = {}
+        tracks_by_faint_row = {}
         for index, row in enumerate(kept):
             matched = matches.get(index)
             is_faint = index >= clear_count
             if matched not in dropped and (track := self._follow(matched, boxes[row], is_faint)):
                 track.matched.add_hit(time_s)
-                if not is_faint:
+                if is_faint:
+                    tracks_by_faint_row[row - len(detections)] = track
+                else:
                     score, class_id = rows[row][4:]
                     track.add_score(int(class_id), score, time_s, frame_s)
                     tracks_by_row[row] = track
-        return TrackerUpdate(tracks_by_row, duplicates, ended)
+        return TrackerUpdate(tracks_by_row, tracks_by_faint_row, duplicates, ended)
 
     def renumber(self, track: Track) -> None:
         """Give a track a new id, so that it counts as another object from now on."""

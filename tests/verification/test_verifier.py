@@ -94,6 +94,27 @@ def test_a_users_detector_has_the_last_word_on_an_unfamiliar_drone(score, side):
     assert alert.captured.monotonic_s < 0.5
 
 
+@pytest.mark.parametrize(
+    ("model", "subject", "clear_frames", "is_reported"),
+    [
+        (bright_box_model(), drone, 60, True),
+        (bright_box_model(), drone, 2, False),
+        (bright_box_model(), bird, 60, False),
+        (None, drone, 60, False),
+    ],
+    ids=["confirmed", "tentative", "vetoed", "starter"],
+)
+def test_a_faint_box_is_reported_if_it_continues_a_confirmed_track(model, subject, clear_frames, is_reported):
+    pipeline = Pipeline(model)
+    *frames, last = list(film(subject, 3))[: clear_frames + 1]
+    *_, clear = by_own_detector(frames, 0.6, pipeline=pipeline)
+    x, y = crossing(last.captured.monotonic_s)
+    rows = np.array([(300, 10, 320, 30, 0.21, 0), (x - 10, y - 10, x + 10, y + 10, 0.2, 0)], np.float32)
+    reported = pipeline.update(last, Detections(rows[:0], faint_rows=rows)).detections
+    expected = [(pytest.approx(0.2), clear.raw_detections[0].track_id)] * is_reported
+    assert [(found.score, found.track_id) for found in reported] == expected
+
+
 def test_a_vetoed_track_is_listed_with_its_reason():
     result = list(by_own_detector(film(bird, 3), 0.6))[-1]
     (track,) = result.tracks
