@@ -1,4 +1,4 @@
-"""A drone and some birds over a field, as each of two cameras sees them.
+"""A drone and some birds over a field with distant masts, as each of two cameras sees them.
 
 Positions are ENU: metres east, north and up from `FIELD`.
 """
@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 import shapely
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from drone_edge.centre import geodesy
 from drone_edge.centre.areas import Area
@@ -19,11 +19,25 @@ SIZE = (960, 540)
 DURATION_S = 18.0
 FIELD = Position(latitude_deg=52.0, longitude_deg=5.0, altitude_m=0.0)
 POLES = {"west-pole": ((-45.0, 0.0, 4.0), 35.0), "east-pole": ((45.0, 0.0, 4.0), 325.0)}  # position, heading
+# The tops of the masts that the west pole sees, from left to right. They stay below the flight.
+MASTS = [
+    Position(latitude_deg=latitude_deg, longitude_deg=longitude_deg, altitude_m=altitude_m)
+    for latitude_deg, longitude_deg, altitude_m in [
+        (52.0027, 5.0009, 32),
+        (52.0033, 5.0019, 24),
+        (52.0022, 5.0015, 26),
+        (52.0030, 5.0032, 22),
+        (52.0020, 5.0025, 20),
+        (52.0021, 5.0034, 36),
+    ]
+]
 
 _TILT_DEG = 8.0
 _FIELD_OF_VIEW_DEG = 34.0
 _DRONE_SIDE_M = 1.6  # of the square that it is drawn in
 _BIRD_SIDE_M = 1.3
+_MAST_BASE_M = 3.0
+_MAST_COLOUR = (88, 94, 104)
 # Seconds, then the drone's position: it comes down into view, crosses, hovers and climbs away.
 _WAYPOINTS = np.array(
     [(0, 16, 72, 34), (2.5, 13, 68, 21), (8, -4, 58, 15), (11, -4.5, 58, 15), (15, -14, 66, 21), (18, -18, 70, 40)]
@@ -68,7 +82,10 @@ class PoleCamera:
         self._axes = np.array([right, down, ahead])
         self._focal_px = SIZE[0] / 2 / math.tan(math.radians(_FIELD_OF_VIEW_DEG) / 2)
         self._rng = np.random.default_rng(list(POLES).index(name))
-        self._sky = np.asarray(backdrop(SIZE, self._rng))
+        scenery = backdrop(SIZE, self._rng)
+        for top in MASTS:
+            self._draw_mast(scenery, geodesy.geodetic_to_enu(FIELD, top))
+        self._sky = np.asarray(scenery)
         self._noise = self._rng.integers(3, size=self._sky.shape, dtype=np.uint8)
         self._drone = shapes.multirotor(np.random.default_rng(0))
 
@@ -87,13 +104,26 @@ class PoleCamera:
     def _draw(
         self, image: Image.Image, parts: list[shapes.Part], enu_m: np.ndarray, side_m: float, course_rad: float
     ) -> None:
-        offset_m = enu_m - self._enu_m
-        right, down, ahead = self._axes @ offset_m
-        if max(abs(right), abs(down)) < ahead / 2:
-            east, north, up = offset_m
+        if projected := self._project(enu_m):
+            centre, px_per_m = projected
+            east, north, up = enu_m - self._enu_m
             azimuth = math.atan2(east, north)
             elevation = math.atan2(up, math.hypot(east, north))
             view = shapes.View(azimuth - course_rad, elevation + 0.15)
-            px_per_m = self._focal_px / ahead
-            centre = SIZE[0] / 2 + right * px_per_m, SIZE[1] / 2 + down * px_per_m
             paste(image, shapes.draw(parts, view), centre, round(side_m * px_per_m))
+
+    def _draw_mast(self, image: Image.Image, top_enu_m: np.ndarray) -> None:
+        top = self._project(top_enu_m)
+        foot = self._project(top_enu_m * (1, 1, 0))
+        if top and foot:
+            (x, y), px_per_m = foot
+            half_px = _MAST_BASE_M / 2 * px_per_m
+            ImageDraw.Draw(image).polygon([top[0], (x - half_px, y), (x + half_px, y)], _MAST_COLOUR)
+
+    def _project(self, enu_m: np.ndarray) -> tuple[tuple[float, float], float] | None:
+        """Return a position's pixel and the pixels in a metre there, or None if it is far outside the view."""
+        right, down, ahead = self._axes @ (enu_m - self._enu_m)
+        if max(abs(right), abs(down)) >= ahead / 2:
+            return None
+        px_per_m = self._focal_px / ahead
+        return (SIZE[0] / 2 + right * px_per_m, SIZE[1] / 2 + down * px_per_m), px_per_m

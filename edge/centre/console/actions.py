@@ -86,6 +86,11 @@ class Actions:
             self._note(None, "outage acknowledged", node)
         return []
 
+    def note_camera_change(self, text: str, *, is_confirmed: bool) -> list[Incident]:
+        """Log that a change was sent to a camera, and whether its node has said that it is applied."""
+        self._note(None, "camera changed" if is_confirmed else "camera change unconfirmed", text)
+        return []
+
     def _judge(self, incidents: list[Incident], verdict: Verdict | None, judged_s: float) -> list[Incident]:
         for incident in incidents:
             before = replace(incident)

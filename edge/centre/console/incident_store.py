@@ -34,6 +34,8 @@ _ACTION_WORDS = _VERDICT_WORDS | {
     "outage acknowledged": "Loss of sight acknowledged",
     "picture placed": "Site picture placed",
     "picture removed": "Site picture removed",
+    "camera changed": "Camera changed",
+    "camera change unconfirmed": "Unconfirmed camera change sent",
 }
 
 # The tracks' ids are listed apart, so that the other words of a long incident do not repeat.

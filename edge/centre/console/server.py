@@ -16,6 +16,7 @@ from drone_edge.broker import Broker, is_loopback
 from drone_edge.centre.areas import Area
 from drone_edge.centre.console.announcer import Announcer
 from drone_edge.centre.console.auth import Auth
+from drone_edge.centre.console.camera_client import CameraClient
 from drone_edge.centre.console.event_publisher import EventPublisher
 from drone_edge.centre.console.history import History
 from drone_edge.centre.console.hub import Hub, Parts
@@ -95,15 +96,18 @@ def run_console(
     """Serve the console until `stop` is set. `on_ready` is given the page's address."""
     tls = server.tls()
     history_file = folder / "history.sqlite"
+    cameras = CameraClient(broker, options.site)
 
     async def serve(hub: Hub, auth: Auth) -> None:
-        runner = web.AppRunner(make_app(Context(hub, auth, history_file)), access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(
+            make_app(Context(hub, auth, history_file, cameras)), access_log=None, shutdown_timeout=0.1
+        )
         await runner.setup()
         try:
             await _listen(runner, server, tls)
             host = f"[{server.host}]" if ":" in server.host else server.host
             on_ready(f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}/")
-            await _run_together([hub.run, hub.parts.notifier.run, hub.parts.videos.run], stop)
+            await _run_together([hub.run, hub.parts.notifier.run, hub.parts.videos.run, cameras.run], stop)
         finally:
             await runner.cleanup()
 

@@ -1,7 +1,8 @@
-"""The MQTT connection that video comes over. It is apart from the consumer's, so that no alert waits behind a chunk."""
+"""An MQTT connection for video or stills. It is apart from the consumer's, so that no alert waits behind them."""
 
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,20 +24,29 @@ class NodeMessage(NamedTuple):
 
 
 class VideoConnection:
-    """Sends requests to nodes, and receives their answers. Its one thread does all the work, in `receive`."""
+    """Sends requests to nodes, and receives their answers. Its one thread does all the work, in `receive`.
 
-    def __init__(self, broker: Broker, site: str | None) -> None:
+    `purpose` ends its client id. `reports` names the topics of each node that it receives too.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        site: str | None,
+        purpose: str = "video",
+        reports: Sequence[str] = ("info", "availability"),
+    ) -> None:
         self.session = uuid.uuid4().hex[:12]
         self.is_ready = False
         self.fault: str | None = None
         self._broker = broker
         nodes = f"{ROOT}/{site or '+'}/+"
-        self._topics = [(f"{nodes}/{name}", 0) for name in (f"answers/{self.session}/#", "info", "availability")]
+        self._topics = [(f"{nodes}/{name}", 0) for name in (f"answers/{self.session}/#", *reports)]
         self._received: list[NodeMessage] = []
         self._is_open = False
         self._failures = 0
         self._retry_s = 0.0
-        client_id = broker.client_id and f"{broker.client_id}-video"  # the consumer has the id itself
+        client_id = broker.client_id and f"{broker.client_id}-{purpose}"  # the consumer has the id itself
         client = self._client = replace(broker, client_id=client_id).client(reconnect=False)
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe

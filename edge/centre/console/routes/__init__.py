@@ -4,7 +4,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from drone_edge.centre.console.routes import actions, history, live, plan
+from drone_edge.centre.console.routes import actions, cameras, history, live, plan
 from drone_edge.centre.console.routes.context import Context, errors_to_responses
 
 STATIC = Path(__file__).parent.with_name("static")
@@ -13,7 +13,7 @@ STATIC = Path(__file__).parent.with_name("static")
 def make_app(context: Context) -> web.Application:
     """Return the console's aiohttp application."""
     app = web.Application(middlewares=[errors_to_responses], client_max_size=1 << 16)
-    for make_routes in _page_routes, live.routes, history.routes, actions.routes, plan.routes:
+    for make_routes in _page_routes, live.routes, history.routes, actions.routes, plan.routes, cameras.routes:
         app.add_routes(make_routes(context))
     context.auth.install(app)
     return app

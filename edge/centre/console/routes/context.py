@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from drone_edge.centre.console.actions import Actions
 from drone_edge.centre.console.auth import Auth
+from drone_edge.centre.console.camera_client import CameraClient
 from drone_edge.centre.console.history import History
 from drone_edge.centre.console.hub import Hub
 from drone_edge.centre.console.incident_store import Incident
@@ -34,6 +35,7 @@ class Context:
     hub: Hub
     auth: Auth
     history_file: Path
+    cameras: CameraClient
 
     async def read(self, action: Callable[[History], Result]) -> Result:
         """Read from the history, without holding up the hub."""

@@ -90,7 +90,7 @@ export async function saveAs(name, response) {
 
 /** The address after `#`, as the view's name and its parameters. */
 export function route() {
-  const [, view = "live", query] = location.hash.match(/^#(live|nodes|history|site|incident)-view(?:\?(.*))?$/) ?? [];
+  const [, view = "live", query] = location.hash.match(/^#(live|nodes|history|site|incident|camera)-view(?:\?(.*))?$/) ?? [];
   return { view, parameters: new URLSearchParams(query) };
 }
 

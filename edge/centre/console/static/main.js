@@ -36,6 +36,7 @@ function changeView() {
   document.body.dataset.view = view;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.matches(`.to-${view}`) ? "page" : null;
   if (view === "history") openHistory();
+  if (view === "camera") import("./camera.js").then(({ openCamera }) => openCamera(), showError("Reload the page"));
   openIncident();
   show({ nodes: {} });
 }

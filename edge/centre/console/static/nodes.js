@@ -38,4 +38,8 @@ function fill(tile, name, nodeState) {
   setText($(".state", tile), nodeState);
   setText($(".causes", tile), [...(nodeState === "unknown" ? [] : node.causes), missing].filter(Boolean).join("\n"));
   setText($(".figures", tile), figures.filter(Boolean).join(" · "));
+  for (const link of syncChildren($(".cameras", tile), Object.keys(node.cameras), () => document.createElement("a"))) {
+    link.href ||= `#camera-view?${new URLSearchParams({ node: name, camera: link.key })}`;
+    setText(link, link.key);
+  }
 }
