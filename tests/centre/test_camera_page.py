@@ -22,7 +22,12 @@ from tests.support.remote import LEFT, POSE
 # ruff: noqa: F811
 pytestmark = needs_chromium
 SIZE = 320, 180
-SET_HIDDEN = "(value) => Object.defineProperty(document, 'hidden', { value, configurable: true })"
+HIDE_AND_NOTE_REQUESTS = """() => {
+  Object.defineProperty(document, "hidden", { value: true, configurable: true });
+  const original = fetch;
+  window.asked = [];
+  window.fetch = (path, options) => (path.includes("camera") && asked.push(path), original(path, options));
+}"""
 
 
 @pytest.fixture
@@ -73,6 +78,7 @@ def test_a_finger_draws_moves_and_renames_on_a_phone(browser, start, url):
 
 def test_the_page_tells_of_another_person_and_of_a_silent_node(page, start, url, monkeypatch):
     running = start()
+    page.clock.install()
     open_camera(page, url, "north")
     press(page, "Draw a mask")
     drag(page, (0.5, 0.5), (0.9, 0.9))
@@ -87,17 +93,14 @@ def test_the_page_tells_of_another_person_and_of_a_silent_node(page, start, url,
     expect(page.locator("#outcome")).to_contain_text("unknown")
     expect(page.locator("#masked")).to_have_text(re.compile(r"^1[56]\.\d% of the view is masked\.$"))
 
-    page.evaluate(SET_HIDDEN, True)
-    asked = []
-    page.on("request", lambda request: "/api/camera/" in request.url and asked.append(request.url))
-    page.clock.install()
-    page.clock.fast_forward(30_000)
+    page.evaluate(HIDE_AND_NOTE_REQUESTS)
+    for _ in range(3):
+        page.clock.fast_forward(10_000)
     monkeypatch.setattr(camera_client, "TIMEOUT_S", 0.2)
     running.stop()
     running.outcome.result()
-    page.wait_for_timeout(1200)  # in which two pictures would be asked for
-    assert not asked
-    page.evaluate(SET_HIDDEN, False)
+    assert page.evaluate("asked") == []
+    page.evaluate("delete document.hidden")
     expect(page.locator("#picture-age")).to_have_text(re.compile(r"This picture is [3-9]\d s old"))
     expect(page.locator("#camera-notice")).to_have_text("The node does not answer. Its state is stopped.")
     expect(page.locator("#undo-change")).to_be_disabled()

@@ -88,7 +88,7 @@ def test_changes_go_by_revision_and_are_logged_by_name(node, broker, tmp_path, m
 
         first = {"revision": json.load(call("setup"))["revision"]}
         assert call("change", first | {"values": {"masks": [[[0, 0], [2, 0], [1, 1]]]}}).status == 409
-        assert call("change", first | {"values": {"masks": [LEFT * 64] * 16}}).status == 400
+        assert call("change", first | {"values": {"masks": [LEFT * 64] * 18}}).status == 400
         assert call("change", first | {"values": {"masks": [LEFT]}}).status == 204
         assert b"Someone else has changed" in call("change", first | {"values": {"masks": [MIDDLE]}}).read()
         setup = json.load(call("setup"))

@@ -3,6 +3,7 @@
 import json
 import math
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +15,7 @@ from playwright.sync_api import expect
 
 from benchmarks.browser import chromium
 from drone_edge.centre import geodesy
-from drone_edge.demo.flight import MASTS, SIZE, PoleCamera
+from drone_edge.demo.flight import DURATION_S, MASTS, SIZE, PoleCamera
 from drone_edge.demo.poles import run_poles
 from tests.support.camera_page import drag, on_screen, open_camera, press
 from tests.support.centre import console, fetch
@@ -23,7 +24,7 @@ from tests.support.page import ALARM_HZ, DESKTOP, needs_chromium, new_page, wait
 
 pytestmark = needs_chromium
 WEST = PoleCamera("west-pole")
-HOVER_S = 9.5
+SKIPPED_S = 6.0  # of the flight, which then repeats
 
 
 def place_of(position):
@@ -32,25 +33,29 @@ def place_of(position):
     return np.divide(WEST.pose.pixel(*map(math.degrees, angles), SIZE), SIZE).tolist()
 
 
-def test_the_docs_list_the_masts():
+def test_the_masts_are_distant_and_stand_where_the_docs_say():
+    pixels = np.asarray(WEST.render(100), int)
     text = (Path(__file__).parents[2] / "docs/camera-setup.md").read_text()
     for mast in MASTS:
         assert f"| {mast.latitude_deg:.4f}, {mast.longitude_deg:.4f} | {mast.altitude_m:.0f} |" in text
         assert math.hypot(*geodesy.geodetic_to_enu(WEST.pose, mast)) > 200
+        x, y = np.multiply(place_of(mast), SIZE).astype(int)
+        assert pixels[y + 2, x - 1 : x + 2, 2].min() < 120 < pixels[y - 2, x - 1 : x + 2, 2].min()
 
 
 @pytest.mark.timeout(300)
 def test_a_pose_is_solved_from_the_masts_and_a_mask_hides_the_flight_until_it_is_undone(broker, tmp_path):
     broker.start()
-    listener, flight, stop = broker.listen(), SimpleNamespace(time_s=100), threading.Event()
+    listener, flight, stop = broker.listen(), SimpleNamespace(take_off_s=None), threading.Event()
+
+    def flight_time_s():
+        return (time.monotonic() - flight.take_off_s) % DURATION_S if flight.take_off_s else 100
 
     def alerts(pole):
         return [each for each in listener.json("alerts") if pole in each["source"]]
 
     with ExitStack() as stack:
-        poles = stack.enter_context(ThreadPoolExecutor(1)).submit(
-            run_poles, broker.url, tmp_path, stop, lambda: flight.time_s
-        )
+        poles = stack.enter_context(ThreadPoolExecutor(1)).submit(run_poles, broker.url, tmp_path, stop, flight_time_s)
         stack.callback(poles.result)
         stack.callback(stop.set)
         url = stack.enter_context(console(broker.url, tmp_path / "console"))
@@ -80,8 +85,8 @@ def test_a_pose_is_solved_from_the_masts_and_a_mask_hides_the_flight_until_it_is
 
         press(page, "Masks and zones")
         press(page, "Draw a mask")
-        drag(page, (0.02, 0.02), (0.98, 0.62))
-        expect(page.locator("#masked")).to_contain_text("not applied: 57.")
+        drag(page, (0.005, 0.005), (0.995, 0.62))
+        expect(page.locator("#masked")).to_contain_text("not applied: 60.")
         press(page, "Apply")
         expect(outcome).to_have_text("Applied.")
         assert not listener.json("alerts")  # the masts raise none
@@ -90,7 +95,7 @@ def test_a_pose_is_solved_from_the_masts_and_a_mask_hides_the_flight_until_it_is
         def reports():
             return sum("east-pole" in each.topic and each.topic.endswith("/tracks") for each in listener.messages)
 
-        flight.time_s = HOVER_S
+        flight.take_off_s = time.monotonic() - SKIPPED_S
         wait_until(lambda: alerts("east-pole"), 60)
         wait_for_note(page, ALARM_HZ)
         alerted = reports()

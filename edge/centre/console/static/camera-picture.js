@@ -9,7 +9,7 @@ const BEST_OF_MS = 60000;
 
 const area = $("#picture-area"), canvas = $("canvas", area);
 const ageS = (still) => (Date.now() - still.askedMs) / 1000; // by this clock, as the node's may be wrong
-const trackText = ({ label, score, withheld }) => `${label} ${Math.round(100 * score)}%${withheld ? `, withheld: ${withheld}` : ", alerting"}`;
+const trackText = ({ label, score, withheld }) => `${label} ${Math.round(100 * score)}%, ${withheld ? `withheld: ${withheld}` : "alerting"}`;
 
 export async function readStill(own) {
   const region = visibleRegion(), askedMs = Date.now();
@@ -64,7 +64,7 @@ export function trackMarks() {
     const [[left, top], [right, bottom]] = [corner, placeOf(box.slice(2))].map(toScreen);
     return [
       mark("rect", className, { x: left - 3, y: top - 3, width: right - left + 6, height: bottom - top + 6 }),
-      caption(className, corner, withheld ? `${label}: ${withheld}` : label, [-3, -8]),
+      caption(className, corner, withheld && withheld !== label ? `${label}: ${withheld}` : label, [-3, -8]),
     ];
   });
 }

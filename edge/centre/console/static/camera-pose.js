@@ -10,6 +10,7 @@ const POSE_ROWS = [
   ["Field of view", "field_of_view_deg", "°"], ["Distortion", "distortion", ""], ["Error", "error_deg", "°"],
 ];
 
+const fixed = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2, signDisplay: "negative" });
 const storageKey = () => `pose points 1 ${camera.node}/${camera.name}`; // 1 is the format's version
 const formOf = () => (camera.form ??= JSON.parse(localStorage.getItem(storageKey())) ?? { typed: {}, points: [] });
 
@@ -58,13 +59,15 @@ function marks() {
   return formOf().points.flatMap(({ place }, index) => {
     const className = solution?.wrong_points?.includes(index) ? "wrong" : "point", residual = solution?.residuals[index];
     const cross = mark("path", className, { d: `M${toScreen(place)} m-12 0h8 m8 0h8 m-12 -12v8 m0 8v8` });
-    if (!residual?.pixel) return [cross, caption(className, place, index + 1, [8, -8])];
+    const number = caption(className, place, index + 1, [8, -8]);
+    if (!residual?.pixel) return [cross, number];
     const solved = placeOf(residual.pixel, solution.frameSize);
     return [
       cross,
+      number,
       mark("path", "solved", { d: `M${toScreen(place)} L${toScreen(solved)}` }),
       circle("solved", solved, 4),
-      caption(className, place, `${index + 1}: ${residual.distance_px.toFixed(1)} px`, [8, -8]),
+      caption(className, place, `${residual.distance_px.toFixed(1)} px`, [8, 18]),
     ];
   });
 }
@@ -112,7 +115,7 @@ function show() {
   const overtaken = isOvertaken ? ["The pose in force has changed since you solved. To replace it, solve again."] : [];
   setText($("#findings"), [...overtaken, ...(solution?.findings ?? [])].join("\n"));
   const poses = [pose, solution?.pose];
-  showTable($("#pose-result"), POSE_ROWS.map(([name, key, unit]) => [name, ...poses.map((each) => (each ? each[key].toFixed(unit ? 2 : 3) + unit : "–"))]));
+  showTable($("#pose-result"), POSE_ROWS.map(([name, key, unit]) => [name, ...poses.map((each) => (each ? fixed.format(each[key]) + unit : "–"))]));
   showTable($("#residuals"), (solution?.residuals ?? []).map(({ distance_px: px, angle_deg: degrees }, index) => [
     `${index + 1}${solution.wrong_points.includes(index) ? ", left out" : ""}`, px === null ? "Out of view" : `${px.toFixed(1)} px`, `${degrees.toFixed(2)}°`,
   ]));

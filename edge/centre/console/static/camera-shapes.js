@@ -4,7 +4,7 @@ import { camera, canChange, isSame, onClick, read, redraw, send, whoAndWhen } fr
 import { caption, circle, mark, toScreen } from "./camera-viewport.js";
 import { $, cloneTemplate, setText, syncChildren } from "./common.js";
 
-const GRID = 400; // the side of the bitmap on which the masked fraction is measured
+const GRID = 200; // the side of the bitmap on which the masked fraction is measured
 const grid = new OffscreenCanvas(GRID, GRID).getContext("2d", { willReadFrequently: true });
 
 const shapesOf = ({ masks, zones }) => structuredClone([
@@ -114,7 +114,7 @@ function show() {
     ? "Drag a rectangle in the picture, or mark each corner and then finish."
     : "Nothing inside a mask raises an alert. An alert names the zones that it is in. Drag a corner to move it.");
   const [fraction, covered] = measure(masksOf(shapes), camera.falseAlarms ?? []);
-  setText($("#masked"), `${percent(setup.masked_fraction)} of the view is masked.${isEdited ? ` With your edits, which are not applied: ${percent(fraction)}.` : ""}`);
+  setText($("#masked"), `${percent(measure(setup.values.masks, [])[0])} of the view is masked.${isEdited ? ` With your edits, which are not applied: ${percent(fraction)}.` : ""}`);
   setText($("#false-alarms"), falseAlarmText(covered));
   const last = setup.history.at(-1);
   setText($("#shapes-problem"), [

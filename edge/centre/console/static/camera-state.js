@@ -14,10 +14,15 @@ const drawers = [];
 export const onRedraw = (draw) => drawers.push(draw);
 export const redraw = () => drawers.forEach((draw) => draw());
 
-/** Runs an action at each click, and redraws. What became of the last change is then no longer news. */
+/** Called when a person moves on, so that "Applied" never stands beside newer edits. */
+export function forgetOutcome() {
+  if (!camera.isSending) camera.outcome = null;
+}
+
+/** Runs an action at each click, and redraws. */
 export function onClick(button, action) {
   button.addEventListener("click", () => {
-    if (!camera.isSending) camera.outcome = null;
+    forgetOutcome();
     action();
     redraw();
   });

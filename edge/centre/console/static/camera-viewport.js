@@ -5,6 +5,7 @@ import { camera, redraw } from "./camera-state.js";
 import { $ } from "./common.js";
 
 const MAX_SCALE = 16; // screen pixels for one of the frame
+const CAPTION_PX_PER_LETTER = 7;
 const DRAG_PX = 4; // a shorter move is a tap
 const REACH_PX = { mouse: 10, touch: 22, pen: 14 };
 
@@ -43,7 +44,7 @@ export function circle(className, place, r) {
 }
 
 export function caption(className, place, text, [right, down]) {
-  const [x, y] = toScreen(place), isOnTheRight = x > area.clientWidth * 0.75;
+  const [x, y] = toScreen(place), isOnTheRight = x + CAPTION_PX_PER_LETTER * (String(text).length + 1) > area.clientWidth;
   return mark("text", className, { x: isOnTheRight ? x - right : x + right, y: y + down, "text-anchor": isOnTheRight ? "end" : "start" }, text);
 }
 

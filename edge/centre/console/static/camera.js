@@ -4,7 +4,7 @@ import { configTab } from "./camera-config.js";
 import { readStill, showPicture, trackMarks } from "./camera-picture.js";
 import { poseTab } from "./camera-pose.js";
 import { readFalseAlarms, shapesTab } from "./camera-shapes.js";
-import { camera, canChange, chooseCamera, faultText, onClick, onRedraw, readSetup, redraw, send, whoAndWhen } from "./camera-state.js";
+import { camera, canChange, chooseCamera, faultText, forgetOutcome, onClick, onRedraw, readSetup, redraw, send, whoAndWhen } from "./camera-state.js";
 import { followPointer } from "./camera-viewport.js";
 import { $, route, setText, throttled } from "./common.js";
 import { state } from "./state.js";
@@ -38,6 +38,8 @@ function notices() {
   ];
 }
 
+const marks = () => (camera.tab === "pose" ? poseTab.marks() : [...shapesTab.marks(camera.tab === "shapes"), ...trackMarks()]);
+
 function show() {
   if (!isWatched()) return;
   const { setup, still, tab, outcome } = camera;
@@ -50,8 +52,7 @@ function show() {
   }
   $("#no-setup").hidden = Boolean(setup);
   if (setup) TABS[tab].show();
-  const marks = still ? [...shapesTab.marks(tab === "shapes"), ...trackMarks(), ...(tab === "pose" ? poseTab.marks() : [])] : [];
-  $("#picture-area svg").replaceChildren(...marks);
+  $("#picture-area svg").replaceChildren(...(still ? marks() : []));
   $("#outcome").className = outcome?.[0] ?? "";
   setText($("#outcome"), outcome?.[1] ?? "");
   $("#last-change").hidden = !setup?.undoable;
@@ -69,6 +70,8 @@ export function openCamera() {
 
 for (const button of $("#camera-tabs").children) onClick(button, () => (camera.tab = button.value));
 onClick($("#undo-change"), () => send("undo", {}));
+$("#camera-setup").addEventListener("input", forgetOutcome, { capture: true });
+$("#picture-area").addEventListener("pointerup", forgetOutcome, { capture: true });
 onRedraw(show);
 followPointer((place, nearest) => (camera.isSending ? null : TABS[camera.tab].press?.(place, nearest)));
 setInterval(refresh, TICK_MS);
