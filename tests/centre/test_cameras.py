@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import yaml
@@ -105,3 +106,17 @@ def test_changes_go_by_revision_and_are_logged_by_name(node, broker, tmp_path, m
             "Camera changed by Ann: airport/north-3/cam0: masks",
             "Unconfirmed camera change sent by Ann: airport/north-3/cam0: undo of the last change",
         ]
+
+
+@pytest.fixture
+def small_messages(broker):
+    broker.start = partial(broker.start, "message_size_limit 70000")
+
+
+def test_a_still_passes_a_broker_that_drops_large_messages(small_messages, node, broker, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(camera_client, "RESEND_S", 0.5)
+    running = node(live_pattern("snow", (640, 480), fps=5), site="airport", node="north-3", remote="view", clips_mb=0)
+    running.wait_for_health(lambda health: health["status"] != "blind")
+    with console(broker.url, tmp_path / "console") as url:
+        assert json.load(fetch(f"{url}/api/camera/still{CAMERA}"))["frame_size"] == [640, 480]
+    assert any(each.get("max_bytes", 1e9) < 70_000 for each in running.listener.json("requests"))

@@ -29,6 +29,7 @@ RESEND_S = 3.0
 SHARE_S = 0.4  # a still is given to every viewer who asks within this time of its arrival
 MAX_PENDING = 64
 _POLL_S = 0.05
+_MIN_STILL_BYTES = 16_000
 _TURN_ON = 'set remote = "setup" in its config, and restart it'
 _REFUSALS = {
     "remote off": f"This node gives no picture and takes no change. To turn that on, {_TURN_ON}.",
@@ -73,8 +74,7 @@ class CameraClient:
                     continue
                 for pending in self._pending.copy().values():
                     if connection.is_ready and time.monotonic() >= pending.due_s:
-                        pending.due_s = time.monotonic() + RESEND_S
-                        connection.send(pending.node, pending.request)
+                        self._send(pending)
                 for message in connection.receive(_POLL_S):
                     self._take_answer(message)
 
@@ -111,6 +111,14 @@ class CameraClient:
             self._stills[key] = loop.create_task(self.ask(node, StillRequest, Still, camera=camera, region=region))
             self._stills[key].add_done_callback(lambda _: loop.call_later(SHARE_S, self._stills.pop, key))
         return await asyncio.shield(self._stills[key])
+
+    def _send(self, pending: _Pending) -> None:
+        """Send a request. A still is asked for smaller each time, as a broker may have dropped it for its size."""
+        request = pending.request
+        self._connection.send(pending.node, request)
+        pending.due_s = time.monotonic() + RESEND_S
+        if isinstance(request, StillRequest):
+            pending.request = request.model_copy(update={"max_bytes": max(request.max_bytes // 4, _MIN_STILL_BYTES)})
 
     def _take_answer(self, message: NodeMessage) -> None:
         """Hand an answer to its request. A second answer, or one that cannot be read, counts as none."""
