@@ -135,7 +135,7 @@ def test_the_sun_gives_a_pose_from_the_times_of_the_pictures(page, start, url):
         expect(page.locator("#sharpness")).to_contain_text(f"Sharpness {hour},")
         page.mouse.click(*on_screen(page, np.divide(pose.pixel(*sun_direction(pose, time), SIZE), SIZE).tolist()))
     page.locator("#camera-position [name=altitude]").fill("30")
-    for text, finding in ("56,7", "The camera: .* one number or two"), ("56,7 12,8", "Only the sun was used"):
+    for text, finding in ("56,7", "The camera: cannot read"), ("56,7 12,8", "Only the sun was used"):
         page.locator("#camera-position [name=position]").fill(text)
         press(page, "Solve")
         expect(page.locator("#findings")).to_contain_text(re.compile(finding))

@@ -13,9 +13,11 @@ from drone_edge.centre.console import camera_client
 from drone_edge.centre.console.actions import Actions
 from drone_edge.centre.console.camera_config import as_inventory, as_toml
 from drone_edge.centre.console.false_alarms import false_alarm_places
+from drone_edge.centre.console.pose_form import read_metres
 from drone_edge.centre.console.server import SiteOptions
 from drone_edge.centre.console.users import set_password
 from drone_edge.config.settings import load_settings
+from drone_edge.core.errors import InputError
 from drone_edge.fleet import installed
 from drone_edge.fleet.config import node_config
 from drone_edge.setup_contract import SetupValues
@@ -50,6 +52,18 @@ def test_the_inventory_reaches_a_node_through_ansible_as_the_same_setup(tmp_path
     monkeypatch.setattr(installed, "INSTALLER_DIR", tmp_path)
     (tmp_path / "merged.toml").write_text(node_config(tmp_path / "config.toml", tmp_path / "node.json"))
     assert loaded(tmp_path / "merged.toml", "1.0") == VALUES.model_dump()
+
+
+def test_metres_may_have_a_decimal_comma_and_a_unit():
+    assert [read_metres(text, "altitude") for text in ("12.5", " 12,5 m", "\u22123", "0,125")] == [
+        12.5,
+        12.5,
+        -3,
+        0.125,
+    ]
+    for text, cause in ("1,200", "thousands"), ("40 ft", "number of metres"), ("", "number of metres"):
+        with pytest.raises(InputError, match=cause):
+            read_metres(text, "altitude")
 
 
 def test_false_alarms_are_those_of_this_camera_where_they_began():
