@@ -14,13 +14,14 @@ const TABS = { shapes: shapesTab, pose: poseTab, config: configTab };
 const TURN_ON = 'set remote = "setup" in its config, and restart it.';
 
 const isWatched = () => Boolean(camera) && route().view === "camera" && !document.hidden;
-const refreshStill = throttled(() => isWatched() && camera.setup && !camera.setupError && readStill(camera), 500);
+const canSee = () => isWatched() && camera.setup && !camera.setupError;
+const refreshStill = throttled(() => canSee() && readStill(camera), 500);
 const refreshSetup = throttled(() => isWatched() && readSetup(camera), 2000);
 
 function refresh() {
   if (!isWatched()) return;
   refreshSetup();
-  refreshStill();
+  if (canSee()) refreshStill();
   redraw();
 }
 
@@ -65,7 +66,8 @@ export function openCamera() {
   if (view !== "camera") return;
   chooseCamera(parameters.get("node") ?? "", parameters.get("camera") ?? "");
   readFalseAlarms(camera);
-  refresh();
+  readSetup(camera).then(refresh);
+  redraw();
 }
 
 for (const button of $("#camera-tabs").children) onClick(button, () => (camera.tab = button.value));
