@@ -248,7 +248,8 @@ class Pipeline:
 
     def _reports_faint(self, track: Track) -> bool:
         """Return whether a faint box of a track is reported. An object scores less in a crop than in a whole frame."""
-        if self.policy.defers_to_verifier or not track.is_confirmed:
+        has_users_minimum = self.detector.options.min_score is not None
+        if has_users_minimum or self.policy.defers_to_verifier or not track.is_confirmed:
             return False
         return self._verifier.classify(track).withheld != Withheld.VETOED
 

@@ -95,17 +95,18 @@ def test_a_users_detector_has_the_last_word_on_an_unfamiliar_drone(score, side):
 
 
 @pytest.mark.parametrize(
-    ("model", "subject", "clear_frames", "is_reported"),
+    ("options", "subject", "clear_frames", "is_reported"),
     [
-        (bright_box_model(), drone, 60, True),
-        (bright_box_model(), drone, 2, False),
-        (bright_box_model(), bird, 60, False),
-        (None, drone, 60, False),
+        ({"model": bright_box_model()}, drone, 60, True),
+        ({"model": bright_box_model(), "min_score": 0.25}, drone, 60, False),
+        ({"model": bright_box_model()}, drone, 2, False),
+        ({"model": bright_box_model()}, bird, 60, False),
+        ({}, drone, 60, False),
     ],
-    ids=["confirmed", "tentative", "vetoed", "starter"],
+    ids=["confirmed", "own minimum", "tentative", "vetoed", "starter"],
 )
-def test_a_faint_box_is_reported_if_it_continues_a_confirmed_track(model, subject, clear_frames, is_reported):
-    pipeline = Pipeline(model)
+def test_a_faint_box_is_reported_if_it_continues_a_confirmed_track(options, subject, clear_frames, is_reported):
+    pipeline = Pipeline(**options)
     *frames, last = list(film(subject, 3))[: clear_frames + 1]
     *_, clear = by_own_detector(frames, 0.6, pipeline=pipeline)
     x, y = crossing(last.captured.monotonic_s)
