@@ -36,7 +36,7 @@ from drone_edge.synthetic.sky import SkyScene
 NODES = 500
 NODES_PER_SITE = 10
 ALERTS_PER_S = 500
-TRACKS_PER_ALERT = 4  # so each node sends four `tracks` messages a second
+TRACKS_PER_S = 4  # the `tracks` messages of a node that follows something
 KINDS = "new", "update", "update", "update", "end"
 # Records the time of each incident's news when the frame after its message has been drawn.
 TIMING_SCRIPT = """
@@ -135,8 +135,11 @@ def fill_history(path: Path, alerts: int) -> None:
     os.sync()
 
 
-def send(nodes: list[SimulatedNode], seconds: int) -> Iterator[tuple[tuple[str, int], float]]:
-    """Publish alerts at a steady rate. Yield each one's node and sequence number, and when it was published."""
+def send(nodes: list[SimulatedNode], seconds: int, tracking: int) -> Iterator[tuple[tuple[str, int], float]]:
+    """Publish alerts at a steady rate. Yield each one's node and sequence number, and when it was published.
+
+    The first `tracking` nodes also send `tracks`.
+    """
     jpeg = io.BytesIO()
     Image.fromarray(SkyScene((SCENE_PX + CLOSE_UP_PX, 450)).render(6)).save(jpeg, "JPEG", quality=80)
     start_s = time.time()
@@ -151,9 +154,10 @@ def send(nodes: list[SimulatedNode], seconds: int) -> Iterator[tuple[tuple[str, 
             node.publish(f"snapshots/{alert.data.track_id}", jpeg.getvalue())
         if (sequence + index) % 10 == 0:
             node.publish_health()
-        for earlier in range(index, max(index - len(nodes), -1), -len(nodes) // TRACKS_PER_ALERT):
-            other = nodes[earlier % len(nodes)]
-            other.publish("tracks", other.tracks(earlier // len(nodes)).model_dump_json())
+        for earlier in range(index, max(index - len(nodes), -1), -len(nodes) // TRACKS_PER_S):
+            if earlier % len(nodes) < tracking:
+                other = nodes[earlier % len(nodes)]
+                other.publish("tracks", other.tracks(earlier // len(nodes)).model_dump_json())
     print(f"{seconds * ALERTS_PER_S / (time.time() - start_s):.0f} alerts a second from {len(nodes)} connections")
 
 
@@ -197,6 +201,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--history", type=int, default=1_000_000)
     parser.add_argument("--seconds", type=int, default=30)
+    parser.add_argument("--tracking", type=int, default=0, help="how many nodes also send `tracks`")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -219,7 +224,7 @@ def main() -> None:
         time_browsing(page, url)
         expect(page.locator("#tally")).to_have_text(f"{NODES} quiet")
 
-        sent = dict(send(nodes, options.seconds))
+        sent = dict(send(nodes, options.seconds, options.tracking))
         page.wait_for_timeout(3000)
         shown = list(shown_times(history, page.evaluate("shown"), options.history))
         delays_ms = np.percentile([1000 * (at_s - sent[key]) for key, at_s in shown if at_s], [50, 99, 100])
