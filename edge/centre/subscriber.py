@@ -13,6 +13,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from drone_edge.broker import Broker, connect_failure
+from drone_edge.centre.load_shedding import LoadShedder
 from drone_edge.centre.messages import MAX_PAYLOAD_BYTES
 from drone_edge.centre.read_check import PROBE_WAIT_S, ReadCheck
 from drone_edge.contract import Hello
@@ -78,6 +79,7 @@ class Subscriber:
         # No MaximumPacketSize: each message that Mosquitto 2.0.11 withholds for it narrows the window for good.
         properties.ReceiveMaximum = WINDOW
         client = self._client = broker.client(reconnect=True, client_id=client_id, properties=properties, resume=True)
+        self.shedder = LoadShedder(client, topics.nodes)
         client.manual_ack_set(True)
         client.reconnect_delay_set(1, 5)
         client.on_connect = self._on_connect

@@ -1,5 +1,6 @@
 """The `console` command."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ from typer import Option
 from drone_edge.cli import shared
 from drone_edge.cli.settings import BROKER, GivenSettings, takes_settings
 from drone_edge.core.errors import InputError
+
+_GC_ALLOCATIONS = 20_000  # between collections. With many tracks, a full collection delays alerts by 0.1 s or more
 
 
 @takes_settings(*BROKER)
@@ -50,6 +53,7 @@ def console(
         raise InputError("--remind-after needs --notify or --notify-file")
     options = SiteOptions(site, keep_days, video_gb, read_areas(plan) if plan else [], targets, remind_after)
     settings = given.load(state_dir=state_dir)
+    gc.set_threshold(_GC_ALLOCATIONS)
     run_console(
         settings.secured_broker(),
         settings.state_dir / "console",

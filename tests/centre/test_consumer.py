@@ -1,15 +1,16 @@
 import json
 import signal
 import sys
+import time
 from contextlib import ExitStack
 from getpass import getuser
 
 import pytest
 
 from drone_edge.broker import Broker
-from drone_edge.centre import read_check, sequences, subscriber
+from drone_edge.centre import load_shedding, read_check, sequences, subscriber
 from drone_edge.centre.consumer import Consumer
-from drone_edge.centre.messages import Alert, Gap, Unreadable
+from drone_edge.centre.messages import Alert, CloseUp, Gap, Unreadable
 from drone_edge.core.errors import InputError
 from drone_edge.demo.mosquitto import free_port, mosquitto
 from tests.support.centre import NODE, event, health
@@ -53,6 +54,35 @@ def test_resends_reordering_and_rubbish(broker, monkeypatch):
         received += receive(1, consumer)
     assert list(map(type, received)) == [Alert, Unreadable, Alert, Unreadable, Alert, Alert, Gap]
     assert (numbers(received[i] for i in (0, 2, 4, 5)), received[-1]) == ([1, 3, 2, 7], Gap(NODE, "e", 4, 6))
+
+
+def test_close_ups_pause_while_the_connection_is_overloaded_and_alerts_do_not(broker, monkeypatch, caplog):
+    broker.start()
+    node, received = broker.listen("none"), []
+
+    def send_close_ups(name, count):
+        for _ in range(count):
+            node.publish(f"drone-edge/{NODE}/close-ups/{name}", b"\xff\xd8\xff")
+
+    def names():
+        with consumer.batch(0) as messages:
+            received.extend(messages)
+        return {each.track_id if isinstance(each, CloseUp) else each.kind for each in received}
+
+    monkeypatch.setattr(load_shedding, "PAUSE_S", 600)
+    with subscribed(broker.url, everything=True) as consumer:
+        with monkeypatch.context() as slowly:
+            slowly.setattr(read_check.ReadCheck, "note_message", lambda *_, **__: time.sleep(0.1))
+            wait_until(lambda: send_close_ups("early", 5) or (names() and "are paused" in caplog.text), 60)
+        node.publish(*event(1))
+        wait_until(lambda: "new" in names(), 60)
+        send_close_ups("paused", 5)
+        node.publish(*event(2, "end"))
+        wait_until(lambda: "end" in names(), 60)
+        assert names() == {"early", "new", "end"}
+
+        monkeypatch.setattr(load_shedding, "PAUSE_S", 0)
+        wait_until(lambda: send_close_ups("resumed", 1) or "resumed" in names(), 60)
 
 
 def test_huge_messages_do_not_use_up_the_window(broker, monkeypatch):

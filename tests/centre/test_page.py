@@ -103,8 +103,9 @@ def test_a_verdict_lands_on_the_card_that_was_pointed_at(page, url, send):
     visit(page, url)
     send(*sighted("a/first"))
     card_of(page, "a/first").get_by_role("button", name="False alarm").hover()
-    send(*sighted("b/second"), *sighted("c/third"), *sighted("d/fourth"))
-    expect(page.locator("#cards .card")).to_have_count(4)
+    for count, node in enumerate(["b/second", "c/third", "d/fourth"], 2):
+        send(*sighted(node))
+        expect(page.locator("#cards .card")).to_have_count(count)
     page.mouse.down()
     page.mouse.up()
     expect(page.locator("#cards .false_alarm")).to_contain_text("a/first")

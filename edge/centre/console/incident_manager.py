@@ -18,7 +18,7 @@ from drone_edge.centre.open_track import OpenTrack
 from drone_edge.centre.triangulation import MAX_SKEW_S, Bearing, Fix, TrackKey, triangulate
 
 SITE_INTERVAL_S = 0.5
-TRACKS_PER_S = 300  # that are compared and triangulated. With more in the air, each site's turn comes less often
+TRACKS_PER_S = 150  # that are compared and triangulated. With more in the air, each site's turn comes less often
 MAX_SITE_INTERVAL_S = 3.0
 LONGEST_INCIDENT_S = 3600.0  # after this, it ends with the tracks that it has
 POINT_INTERVAL_S = 0.9  # on a track's stored path
