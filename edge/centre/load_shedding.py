@@ -1,6 +1,7 @@
 """Pause the `tracks` messages and close-ups while a connection is overloaded, so that alerts do not wait for them."""
 
 import logging
+import math
 import select
 import time
 from collections.abc import Iterable
@@ -24,7 +25,8 @@ class LoadShedder:
         self._topics = [topic for topic in topics if topic.endswith(("/tracks", "/close-ups/+"))]
         self._drained_s = time.monotonic()
         self._busy_checks = 0
-        self._paused_s: float | None = None
+        self._paused_s = -math.inf
+        self._is_paused = False
 
     def check(self) -> None:
         """Pause or resume the topics. Call it often, at times when the client's thread has been free to read."""
@@ -36,13 +38,15 @@ class LoadShedder:
         else:
             self._busy_checks = 0
             self._drained_s = now_s
-        is_overloaded = self._busy_checks >= OVERLOAD_CHECKS and now_s - self._drained_s >= OVERLOAD_S
-        if self._paused_s is None and is_overloaded:
+        if now_s - self._paused_s < PAUSE_S:
+            return
+        if self._busy_checks >= OVERLOAD_CHECKS and now_s - self._drained_s >= OVERLOAD_S:
             log.warning("messages arrive too fast, so tracks and close-ups are paused for %g s", PAUSE_S)
             self._paused_s = now_s
+            self._is_paused = True
             self._client.unsubscribe(self._topics)
-        elif self._paused_s is not None and now_s - self._paused_s >= PAUSE_S and not self._busy_checks:
-            self._paused_s = None
+        elif self._is_paused and not self._busy_checks:
+            self._is_paused = False
             self._client.subscribe([(topic, 0) for topic in self._topics])
 
     def _has_unread_data(self) -> bool:
