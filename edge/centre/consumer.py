@@ -118,7 +118,7 @@ class Consumer:
 
         They are acknowledged and confirmed if the block succeeds. If it raises, the next batch has them again.
         """
-        self._subscriber.shedder.check()
+        self._subscriber.shedder.check(backlog=self._subscriber.inbox.qsize())
         self._take_arrivals(timeout_s, limit)
         items = self._unacknowledged
         read_up_to_s = items[-1].raw.received_s if items else time.time()

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 # A connection is overloaded if it has had unread data at each check, for this long and this many checks.
 OVERLOAD_S = 0.5
 OVERLOAD_CHECKS = 5
+MAX_BACKLOG = 1000  # it is overloaded too if more messages than this have arrived and wait to be read
 PAUSE_S = 10.0
 
 
@@ -28,7 +29,7 @@ class LoadShedder:
         self._paused_s = -math.inf
         self._is_paused = False
 
-    def check(self) -> None:
+    def check(self, backlog: int) -> None:
         """Pause or resume the topics. Call it often, at times when the client's thread has been free to read."""
         if not self._topics:
             return
@@ -40,7 +41,8 @@ class LoadShedder:
             self._drained_s = now_s
         if now_s - self._paused_s < PAUSE_S:
             return
-        if self._busy_checks >= OVERLOAD_CHECKS and now_s - self._drained_s >= OVERLOAD_S:
+        is_busy = self._busy_checks >= OVERLOAD_CHECKS and now_s - self._drained_s >= OVERLOAD_S
+        if is_busy or backlog > MAX_BACKLOG:
             log.warning("messages arrive too fast, so tracks and close-ups are paused for %g s", PAUSE_S)
             self._paused_s = now_s
             self._is_paused = True
