@@ -3,7 +3,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, Mock
 
 import numpy as np
 import pytest
@@ -143,7 +143,7 @@ def test_no_engine_is_dropped_while_a_graph_is_recorded():
 
 
 def test_cameras_that_start_together_retain_the_context_once(monkeypatch):
-    pycuda = MagicMock()
+    pycuda = Mock()  # a MagicMock makes its __str__ on first use, which is not thread-safe
     pycuda.driver.init = lambda: time.sleep(0.1)  # a slow start, so that the threads overlap
     monkeypatch.setitem(sys.modules, "pycuda", pycuda)
     monkeypatch.setattr(gpu_module, "_primary_context", functools.cache(gpu_module._primary_context.__wrapped__))
