@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from drone_edge.camera.sight.exposure import exposure
+from drone_edge.camera.sight.exposure import exposure, is_midtone
 from drone_edge.camera.sight.frozen import FreezeCheck
 from drone_edge.camera.sight.picture import Picture
 from drone_edge.camera.sight.usual_view import MIN_RECENT_S, Judgement, UsualView
@@ -38,18 +38,15 @@ class SightCheck:
         """Check the next frame. A camera that is tracking something is never black or washed out."""
         time_s = frame.captured.monotonic_s
         self.freeze.update(frame.image, time_s, tracks)
-        if time_s - self._exposure_checked_s >= (VIEW_EVERY_S if self._exposure == "ok" else BAD_EXPOSURE_EVERY_S):
-            self._exposure_checked_s = time_s
-            found = "ok" if tracks else exposure(frame.image)
-            if found != self._exposure:
-                self._exposure = found
-                self._exposure_since_s = time_s
         is_learning = self.is_fixed and self.usual.recent.age_s < MIN_RECENT_S and not self.usual.unseen_s
         if (elapsed_s := time_s - self._judged_s) >= (FIRST_VIEWS_EVERY_S if is_learning else VIEW_EVERY_S):
             self._judged_s = time_s
             seconds = min(elapsed_s, VIEW_EVERY_S) if elapsed_s < math.inf else FIRST_VIEWS_EVERY_S
             picture = Picture.of(frame.image)
             self.judgement = self.usual.judge(picture, seconds, has_alert=has_alert, learns=self.is_fixed)
+            self._note_exposure("ok" if tracks or is_midtone(picture.level) else exposure(frame.image), time_s)
+        elif self._exposure != "ok" and time_s - self._exposure_checked_s >= BAD_EXPOSURE_EVERY_S:
+            self._note_exposure("ok" if tracks else exposure(frame.image), time_s)
         self.view = self._worst_view(time_s)
 
     def accept_view(self) -> None:
@@ -60,6 +57,12 @@ class SightCheck:
         """Judge the next frame by another usual view."""
         self.usual = usual
         self._judged_s = -math.inf
+
+    def _note_exposure(self, found: View, time_s: float) -> None:
+        self._exposure_checked_s = time_s
+        if found != self._exposure:
+            self._exposure = found
+            self._exposure_since_s = time_s
 
     def _worst_view(self, time_s: float) -> View:
         if self.masked_fraction > MAX_MASKED:

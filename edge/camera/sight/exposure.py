@@ -8,8 +8,14 @@ from drone_edge.core.image import ImageBuffer
 BLACK_LEVEL = 16
 WHITE_LEVEL = 245
 BAD_FRACTION = 0.98  # of the image; the rest may be a caption
+_MIDTONE_MARGIN = 30
 _ROWS = 24
 _COLUMNS = 32
+
+
+def is_midtone(level: float) -> bool:
+    """Return whether an image's mean level is so far from black and white that its exposure needs no check."""
+    return BLACK_LEVEL + _MIDTONE_MARGIN < level < WHITE_LEVEL - _MIDTONE_MARGIN
 
 
 def exposure(image: ImageBuffer) -> View:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from drone_edge.camera.sight.picture import Picture
+from drone_edge.camera.sight.picture import Picture, ranked
 from drone_edge.camera.sight.reference import FLAT_DETAIL, Comparison, Reference
 from drone_edge.contract import View
 
@@ -31,7 +31,7 @@ def landmark_fault(picture: Picture, comparison: Comparison, *, strictness: floa
     is_matched = comparison.matched >= MIN_MATCHED
     is_faint = comparison.contrast < strictness * MIN_CONTRAST
     is_soft = comparison.sharpness < strictness * MIN_SHARPNESS
-    level = picture.levels.mean()
+    level = picture.level
     if _is_dim(picture) and (is_faint or is_soft or not is_matched):
         return _name_flat_picture(picture, level)
     # A trace of the scene is too little to place it by.
@@ -56,7 +56,7 @@ def detail_fault(picture: Picture, before: Reference, *, strictness: float) -> V
     if is_soft and contrast > NO_CONTRAST:
         return "blurred"
     is_flat = min(contrast, texture) < strictness * MIN_OVERALL
-    return _name_flat_picture(picture, picture.levels.mean()) if is_flat else "ok"
+    return _name_flat_picture(picture, picture.level) if is_flat else "ok"
 
 
 def cover_fault(picture: Picture, before: Reference) -> View:
@@ -68,12 +68,16 @@ def cover_fault(picture: Picture, before: Reference) -> View:
     is_painted = is_coloured & (np.abs(picture.colours - before.colours).max(axis=0) > 2 * PAINT_CHROMA)
     is_flat = (picture.detail < FLAT_DETAIL) | (picture.detail * levels < _ENCODED_NOISE_EDGES * picture.noise)
     is_changed = (is_darker | is_brighter | is_painted) & is_flat
-    return _name_flat_picture(picture, levels[is_changed].mean()) if is_changed.mean() > 0.5 else "ok"
+    return (
+        _name_flat_picture(picture, levels[is_changed].mean())
+        if 2 * np.count_nonzero(is_changed) > levels.size
+        else "ok"
+    )
 
 
 def is_too_dark(picture: Picture) -> bool:
     """Return whether a picture is nearly black, or is dim and mostly noise."""
-    is_noisy = picture.noise > picture.levels.mean() / 5
+    is_noisy = picture.noise > picture.level / 5
     return _is_dim(picture) and (is_noisy or picture.brightest < DARK_LEVEL / 2)
 
 
@@ -84,7 +88,7 @@ def smallest_drone_px(picture: Picture, comparison: Comparison | None) -> float 
     """
     contrast = min(comparison.contrast, 1) if comparison else 1
     sharpness = min(comparison.sharpness / max(contrast, 0.01), 1) if comparison else 1
-    signal = 0.5 * float(np.sort(picture.levels, axis=None)[3 * picture.levels.size // 4]) * contrast
+    signal = 0.5 * ranked(picture.levels, 3 * picture.levels.size // 4) * contrast
     needed = 6 + 3 * picture.noise
     if signal < 1.02 * needed:
         return None

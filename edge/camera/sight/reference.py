@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drone_edge.camera.sight.picture import GRID, TILE_PX, TILES, Picture, centred_tiles, energy, joined_tiles, product
+from drone_edge.camera.sight.picture import (
+    GRID,
+    TILE_PX,
+    TILES,
+    Picture,
+    centred_tiles,
+    energy,
+    joined_tiles,
+    product,
+    ranked,
+)
 
 FLAT_DETAIL = 0.012  # a tile with less is flat
 _MIN_DETAIL = 0.015  # of a landmark. A cloud has less for a good while before it has dissolved
@@ -61,31 +71,30 @@ class Reference:
             self.size = picture.size
             self.sharpness = picture.sharpness.astype(np.float32)
             self.overall[1] = picture.overall[1]
-        self.edge_energy += weight * (energy(picture.edges) - self.edge_energy)
-        for name in ("levels", "colours", "edges", "detail", "sharpness", "overall"):
+        for name in ("levels", "colours", "edges", "edge_energy", "detail", "sharpness", "overall"):
             mean = getattr(self, name)
             mean += weight * (getattr(picture, name) - mean)
 
-    def landmarks(self) -> np.ndarray | None:
-        """Return whether each tile is a landmark, or None if there are too few, as under an open sky."""
-        is_landmark = (energy(self.edges) > _MIN_STEADINESS * self.edge_energy) & (self.detail > _MIN_DETAIL)
-        # A sensor's own pattern is steady too, but faint, and it does not move with the camera.
-        is_landmark &= (
-            self.detail > _MIN_RELATIVE_DETAIL * np.sort(self.detail * is_landmark, axis=None)[-_STRONG_TILES]
-        )
-        return is_landmark if is_landmark.sum() >= MIN_LANDMARKS else None
-
     def compare_overall(self, picture: Picture) -> tuple[float, float]:
         """Return the contrast and the texture that a picture has kept, wherever its detail is, as in moving cloud."""
-        is_known = self.overall > (_MIN_DETAIL, _MIN_TEXTURE if tuple(self.size) == picture.size else np.inf)
-        contrast, texture = np.divide(picture.overall, self.overall, np.ones(2), where=is_known).tolist()
-        return contrast, texture
+        detail, texture = picture.overall.tolist()
+        usual_detail, usual_texture = self.overall.tolist()
+        contrast = detail / usual_detail if usual_detail > _MIN_DETAIL else 1.0
+        knows_texture = usual_texture > _MIN_TEXTURE and tuple(self.size) == picture.size
+        return contrast, texture / usual_texture if knows_texture else 1.0
 
     def compare(self, picture: Picture) -> Comparison | None:
-        """Return how a picture compares, or None if there are no landmarks."""
-        if (is_landmark := self.landmarks()) is None:
+        """Return how a picture compares, or None if there are too few landmarks, as under an open sky."""
+        steady_energy = energy(self.edges)
+        is_landmark = self._landmarks(steady_energy)
+        if (count := int(np.count_nonzero(is_landmark))) < MIN_LANDMARKS:
             return None
-        matched = self._matched(picture.edges, is_landmark)
+
+        def matched_fraction(edges: np.ndarray) -> float:
+            is_matched = product(edges, self.edges) > _MIN_CORRELATION * np.sqrt(energy(edges) * steady_energy)
+            return int(np.count_nonzero(is_matched & is_landmark)) / count
+
+        matched = matched_fraction(picture.edges)
         shift_lead = 0.0
         detail = picture.detail
         if matched < _WELL_MATCHED:
@@ -93,13 +102,13 @@ class Reference:
             scores = self._shift_scores(plane, is_landmark)
             is_sway = _is_sway(*picture.size)
             in_place, elsewhere = (
-                self._matched(_shifted(plane, np.where(is_allowed, scores, -np.inf)), is_landmark)
+                matched_fraction(_shifted(plane, np.where(is_allowed, scores, -np.inf)))
                 for is_allowed in (is_sway, ~is_sway)
             )
             matched = max(matched, in_place)
             shift_lead = elsewhere - matched
         is_sharp = is_landmark & (self.sharpness > _MIN_SHARPNESS)
-        can_compare_sharpness = is_sharp.sum() >= MIN_LANDMARKS and tuple(self.size) == picture.size
+        can_compare_sharpness = np.count_nonzero(is_sharp) >= MIN_LANDMARKS and tuple(self.size) == picture.size
         usual = np.sort(self.detail[is_landmark])
         strongest = np.sort(detail, axis=None)[-len(usual) :]
         return Comparison(
@@ -110,9 +119,11 @@ class Reference:
             has_other_detail=_kept(strongest / usual) > 0.5,
         )
 
-    def _matched(self, edges: np.ndarray, is_landmark: np.ndarray) -> float:
-        scale = np.sqrt(energy(edges) * energy(self.edges))
-        return float((product(edges, self.edges) > _MIN_CORRELATION * scale)[is_landmark].mean())
+    def _landmarks(self, steady_energy: np.ndarray) -> np.ndarray:
+        """Return whether each tile is a landmark. `steady_energy` is that of the mean edges."""
+        is_landmark = (steady_energy > _MIN_STEADINESS * self.edge_energy) & (self.detail > _MIN_DETAIL)
+        # A sensor's own pattern is steady too, but faint, and it does not move with the camera.
+        return is_landmark & (self.detail > _MIN_RELATIVE_DETAIL * ranked(self.detail * is_landmark, -_STRONG_TILES))
 
     def _shift_scores(self, plane: np.ndarray, is_landmark: np.ndarray) -> np.ndarray:
         """Return the correlation with the landmarks at each shift."""
@@ -138,5 +149,4 @@ def _shifted(plane: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def _kept(ratios: np.ndarray) -> float:
     """Return the ratio that `_LOST_FRACTION` of the tiles do not exceed."""
-    index = math.floor(_LOST_FRACTION * (len(ratios) - 1))
-    return float(np.partition(ratios, index)[index])
+    return ranked(ratios, math.floor(_LOST_FRACTION * (len(ratios) - 1)))
