@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -72,6 +73,7 @@ def _schema_format(path: Path) -> int:
         return int.from_bytes(file.read(_SCHEMA_FORMAT.stop)[_SCHEMA_FORMAT], "big")
 
 
+@cache  # the console opens its history for each request
 def _schema_columns(schema: str) -> set[tuple[str, str]]:
     with closing(sqlite3.connect(":memory:")) as db:
         db.executescript(schema)

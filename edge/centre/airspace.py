@@ -79,9 +79,9 @@ class Airspace:
         if is_new and len(self.tracks) >= MAX_TRACKS:
             return
         site.is_changed = True
-        track = site.tracks.setdefault(
-            key, OpenTrack(key, alert, alert.captured_s, alert.received_s, incident=incident)
-        )
+        if is_new:
+            site.tracks[key] = OpenTrack(key, alert, alert.captured_s, alert.received_s, incident=incident)
+        track = site.tracks[key]
         track.heard_s = alert.received_s
         track.is_streamed = key[:2] in self._streaming
         if alert.captured_s >= track.alert.captured_s:

@@ -11,7 +11,16 @@ import numpy as np
 
 from drone_edge.centre import geodesy
 from drone_edge.centre.open_track import OpenTrack
-from drone_edge.centre.triangulation import MAX_RANGE_M, MAX_SKEW_S, MIN_RANGE_M, SPEED_M_S, Bearing, Fix, to_arrays
+from drone_edge.centre.triangulation import (
+    MAX_RANGE_M,
+    MAX_SKEW_S,
+    MIN_RANGE_M,
+    SPEED_M_S,
+    Bearing,
+    Fix,
+    nearest_in_time,
+    to_arrays,
+)
 
 _CROSSING = 1.5  # the best score for bearings that cross, before they have moved
 _MAX_MISS_SIGMAS = 5.0
@@ -40,11 +49,11 @@ def image_score(earlier: OpenTrack, later: OpenTrack) -> float:
     before = next(point for point in earlier.points if last.time_s - point.time_s <= 1.5)
     first = later.first_point or later.points[0]
     gap_s = first.time_s - last.time_s
-    if math.dist(last[1:], first[1:]) > _IMAGE_ERROR + earlier.side + _MAX_IMAGE_SPEED_PER_S * gap_s:
+    if abs(first.place - last.place) > _IMAGE_ERROR + earlier.side + _MAX_IMAGE_SPEED_PER_S * gap_s:
         return -math.inf
-    velocity = np.subtract(last[1:], before[1:]) / max(last.time_s - before.time_s, 0.25)
-    miss = math.dist(last[1:] + velocity * gap_s, first[1:])
-    error = _IMAGE_ERROR + earlier.side + gap_s * (_IMAGE_SWERVE_PER_S + math.hypot(*velocity) / 5)
+    velocity = (last.place - before.place) / max(last.time_s - before.time_s, 0.25)
+    miss = abs(last.place + velocity * gap_s - first.place)
+    error = _IMAGE_ERROR + earlier.side + gap_s * (_IMAGE_SWERVE_PER_S + abs(velocity) / 5)
     return _place_score(miss, error, gap_s)
 
 
@@ -69,7 +78,7 @@ def bearing_scores(bearing: Bearing, others: Sequence[OpenTrack]) -> list[float]
     by_fix = {fix: fix_score(fix, bearing) for fix in set(fixes.values())}
     scores = {other: by_fix[fix] for other, fix in fixes.items()}
     if rest := [other for other in others if other not in fixes]:
-        nearest = [min(other.bearings, key=lambda each: abs(each.time_s - bearing.time_s)) for other in rest]
+        nearest = [nearest_in_time(other.bearings, bearing.time_s) for other in rest]
         misses = _miss_sigmas([bearing] * len(rest), nearest).tolist()
         for other, seen, miss in zip(rest, nearest, misses, strict=True):
             scores[other] = _crossing_score(miss, abs(bearing.time_s - seen.time_s))

@@ -68,13 +68,14 @@ class NodeRegistry:
 
     def update(self, message: Message) -> None:
         """Update a node's record from a message. Clearing its retained `availability` removes the node."""
-        if message == Availability(message.node, ""):
+        if isinstance(message, Availability) and not message.state:
             self.nodes.pop(message.node, None)
             return
         # A test alert or an unreadable message may come under any name, so neither adds a node.
-        is_test = isinstance(message, Alert) and message.event.data.test
-        if not is_test and isinstance(message, Alert | Availability | Report) and len(self.nodes) < MAX_NODES:
-            self.nodes.setdefault(message.node, NodeRecord())
+        if message.node not in self.nodes and len(self.nodes) < MAX_NODES:
+            is_test = isinstance(message, Alert) and message.event.data.test
+            if not is_test and isinstance(message, Alert | Availability | Report):
+                self.nodes[message.node] = NodeRecord()
         if node := self.nodes.get(message.node):
             match message:
                 case Availability(state=state):

@@ -19,11 +19,10 @@ _NOISE_DEG_PER_WIDTH = 6.0  # a box's centre wanders by a tenth of its side, and
 
 
 class ImagePoint(NamedTuple):
-    """The centre of a track's box at one time. Both coordinates are fractions of the frame's width."""
+    """The centre of a track's box at one time."""
 
     time_s: float
-    x: float
-    y: float
+    place: complex  # x + iy, both as fractions of the frame's width
 
 
 @dataclass(eq=False)
@@ -65,10 +64,10 @@ class OpenTrack:
             return
         width = max(view.frame_size[0], 1)
         x1, y1, x2, y2 = seen.box
-        self.points.append(ImagePoint(time_s, (x1 + x2) / 2 / width, (y1 + y2) / 2 / width))
+        self.points.append(ImagePoint(time_s, complex(x1 + x2, y1 + y2) / 2 / width))
         self.first_point = self.first_point or self.points[0]
         self.side = min(abs(side_px(seen.box)) / width, 1)
-        self.has_moved |= math.dist(self.first_point[1:], self.points[-1][1:]) > _MOVED + self.side / 2
+        self.has_moved |= abs(self.points[-1].place - self.first_point.place) > _MOVED + self.side / 2
 
         camera = view.camera_position
         if camera is None or seen.azimuth_deg is None or seen.elevation_deg is None or not seen.bearing_error_deg:

@@ -1,9 +1,11 @@
 """Triangulate one object's position from the bearings of several cameras."""
 
+import bisect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +45,7 @@ class Bearing:
     @cached_property
     def ray(self) -> np.ndarray:
         """The ray in ECEF coordinates, as two rows: its origin and its unit direction."""
-        origin, axes = _camera_frame(self.camera)
+        origin, axes = _camera_frame(self.camera.latitude_deg, self.camera.longitude_deg, self.camera.altitude_m)
         return np.array([origin, geodesy.enu_direction(self.azimuth_deg, self.elevation_deg) @ axes])
 
 
@@ -80,6 +82,13 @@ def to_arrays(bearings: Sequence[Bearing]) -> tuple[np.ndarray, ...]:
     return origins, directions, errors_rad, times_s, time_errors_s
 
 
+def nearest_in_time(bearings: Sequence[Bearing], time_s: float) -> Bearing:
+    """Return the bearing whose time is nearest. They are given oldest first."""
+    index = bisect.bisect_left(bearings, time_s, hi=len(bearings) - 1, key=attrgetter("time_s"))
+    before, after = bearings[max(index - 1, 0)], bearings[index]
+    return before if time_s - before.time_s <= after.time_s - time_s else after
+
+
 def triangulate(tracks: Mapping[TrackKey, Sequence[Bearing]], time_s: float | None = None) -> Fix | None:
     """Find one object's position by weighted least squares, by default at the latest time that all tracks cover.
 
@@ -87,7 +96,7 @@ def triangulate(tracks: Mapping[TrackKey, Sequence[Bearing]], time_s: float | No
     """
     if time_s is None:
         time_s = min(bearings[-1].time_s for bearings in tracks.values())
-    chosen = [min(bearings, key=lambda bearing: abs(bearing.time_s - time_s)) for bearings in tracks.values()]
+    chosen = [nearest_in_time(bearings, time_s) for bearings in tracks.values()]
     origins, directions, errors_rad, times_s, time_errors_s = to_arrays(chosen)
     is_near_parallel = abs(directions @ directions.T).min() > math.cos(math.radians(MIN_ANGLE_DEG))
     if is_near_parallel or np.ptp(times_s) > MAX_SKEW_S:
@@ -124,6 +133,7 @@ def triangulate(tracks: Mapping[TrackKey, Sequence[Bearing]], time_s: float | No
     )
 
 
-@lru_cache(maxsize=4096)
-def _camera_frame(camera: Position) -> tuple[np.ndarray, np.ndarray]:
+@lru_cache(maxsize=4096)  # by plain numbers, as comparing two `Position`s takes longer than the rest of a ray
+def _camera_frame(latitude_deg: float, longitude_deg: float, altitude_m: float) -> tuple[np.ndarray, np.ndarray]:
+    camera = Position(latitude_deg=latitude_deg, longitude_deg=longitude_deg, altitude_m=altitude_m)
     return geodesy.geodetic_to_ecef(camera), geodesy.enu_axes(camera)

@@ -20,6 +20,7 @@ from drone_edge.centre.triangulation import MAX_SKEW_S, Bearing, Fix, TrackKey, 
 SITE_INTERVAL_S = 0.5
 TRACKS_PER_S = 150  # that are compared and triangulated. With more in the air, each site's turn comes less often
 MAX_SITE_INTERVAL_S = 3.0
+TRACKS_PER_BATCH = 8  # once sites with this many have had their turn, the others wait, so that alerts do not
 LONGEST_INCIDENT_S = 3600.0  # after this, it ends with the tracks that it has
 POINT_INTERVAL_S = 0.9  # on a track's stored path
 LONG_TRACK_S = 600.0  # after this, a track's points are ten times as far apart
@@ -63,8 +64,7 @@ class IncidentManager:
         by_site: dict[str, dict[TrackKey, int | None]] = defaultdict(dict)
         for key, incident in stored.items():
             by_site[site_of(key.node)][key] = incident
-        interval_s = min(max(len(self.airspace.tracks) / TRACKS_PER_S, SITE_INTERVAL_S), MAX_SITE_INTERVAL_S)
-        due = {name for name, assessed_s in self._assessed_s.items() if abs(now_s - assessed_s) >= interval_s}
+        due = self._due_sites(now_s)
         for name in [*by_site, *due.difference(by_site)]:
             self._update_site(name, by_site[name], now_s, is_due=name in due or name not in self._assessed_s)
         self._changes.new_tracks = [key for key, incident in stored.items() if incident is None]
@@ -79,6 +79,17 @@ class IncidentManager:
                     verdict = verdicts[track.incident].verdict
                     is_still = track.is_streamed and not track.has_moved
                     track.is_dismissed = verdict == "false_alarm" or (verdict is not None and is_still)
+
+    def _due_sites(self, now_s: float) -> set[str]:
+        """Return the sites whose turn it is, from the one that has waited longest."""
+        interval_s = min(max(len(self.airspace.tracks) / TRACKS_PER_S, SITE_INTERVAL_S), MAX_SITE_INTERVAL_S)
+        due = set()
+        tracks = 0
+        for name in sorted(self._assessed_s, key=self._assessed_s.__getitem__):
+            if tracks < TRACKS_PER_BATCH and abs(now_s - self._assessed_s[name]) >= interval_s:
+                due.add(name)
+                tracks += sum(key in self.airspace.tracks for key in self.airspace.sites[name].tracks)
+        return due
 
     def _restore(self, incident: Incident) -> None:
         self._assessed_s[incident.site] = -math.inf

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any
 
 from drone_edge.centre.areas import SEVERITIES
@@ -173,7 +174,7 @@ class IncidentStore:
     def cameras(self, incident: int) -> list[tuple[str, AlertData]]:
         """Return the node and the latest alert of each camera that saw an incident, the most recent first."""
         rows = self._db.execute(_SELECT_CAMERAS, (incident, MAX_CAMERAS))
-        return [(node, AlertEvent.model_validate_json(payload).data) for node, payload in rows]
+        return [(node, _read_alert(payload)) for node, payload in rows]
 
     def picture(self, incident: int) -> int | None:
         """Return the id of the first of an incident's tracks that has a snapshot."""
@@ -221,6 +222,11 @@ class IncidentStore:
 
     def _first_column(self, query: str, *values: Any) -> list[Any]:
         return [row[0] for row in self._db.execute(query, values)]
+
+
+@lru_cache(maxsize=1024)  # an incident's event and its card list the same alerts, again with each change
+def _read_alert(payload: bytes) -> AlertData:
+    return AlertEvent.model_validate_json(payload).data
 
 
 def _read_incident(row: sqlite3.Row) -> Incident:

@@ -82,7 +82,7 @@ class Quiet(QuietRequest):
         if self.node not in (None, track.key.node) or self.camera not in (None, track.key.camera):
             return False
         spot = self.spot
-        return not spot or all(math.dist(point[1:], (spot.x, spot.y)) <= spot.radius for point in track.points)
+        return not spot or all(abs(point.place - complex(spot.x, spot.y)) <= spot.radius for point in track.points)
 
     def excuses(self, node: str, camera: str | None) -> bool:
         """Return whether it explains that a camera cannot see."""
