@@ -1,5 +1,6 @@
 """Receive each alert once, confirm it, and recover or report those that went missing."""
 
+import logging
 import queue
 import socket
 import sys
@@ -29,20 +30,17 @@ from drone_edge.centre.messages import (
 from drone_edge.centre.receipts import ReceiptSender
 from drone_edge.centre.session import Session
 from drone_edge.centre.subscriber import WINDOW, RawMessage, Subscriber, Topics
+from drone_edge.centre.track_stream import TrackStream
 from drone_edge.contract import CENTRE_LEVEL, ROOT, Health, Info, Name, Receipt, Reply
 from drone_edge.core.errors import InputError, describe
+
+log = logging.getLogger(__name__)
 
 _GAP_CHECK_INTERVAL_S = 1.0
 _SEND_INTERVAL_S = 0.01  # of receipts, while messages are read one at a time
 # Status is sent at QoS 0 so that it never takes an alert's place in the broker's queue.
 _DEFAULT_QOS_BY_TOPIC = {"alerts": 1, "health": 0}
-_ALL_QOS_BY_TOPIC = _DEFAULT_QOS_BY_TOPIC | {
-    "snapshots/+": 1,
-    "close-ups/+": 0,
-    "tracks": 0,
-    "availability": 0,
-    "info": 0,
-}
+_ALL_QOS_BY_TOPIC = _DEFAULT_QOS_BY_TOPIC | {"snapshots/+": 1, "availability": 0, "info": 0}
 
 
 class _Item(NamedTuple):
@@ -87,6 +85,8 @@ class Consumer:
         self._sent_s = 0.0
         topics = self._topics(_ALL_QOS_BY_TOPIC if everything else _DEFAULT_QOS_BY_TOPIC, names, incidents)
         self._subscriber = Subscriber(broker, topics, self._session.client_id, is_persistent=bool(session))
+        self._stream = TrackStream(broker, _node_topic(names), self._subscriber.wake_reader) if everything else None
+        self._logged_tracks_fault: str | None = None
         full_name = f"{name or Path(sys.argv[0]).name} on {socket.gethostname()}"
         self._receipts = ReceiptSender(self._session, full_name, self._publish_receipt, wants_info=everything)
 
@@ -95,12 +95,19 @@ class Consumer:
         """Why no message can arrive, or None while there is evidence that they can."""
         return self._subscriber.fault
 
+    @property
+    def tracks_fault(self) -> str | None:
+        """Why `tracks` messages and close-ups are being missed while alerts are not, if that is so."""
+        return self._stream.fault if self._stream and not self.fault else None
+
     def require_subscription(self, timeout_s: float = 10.0) -> None:
         """Wait for the broker's first answer, and raise unless it accepts the subscription.
 
         It also waits a moment for the proof that the consumer can read. Without that, `fault` stays set.
         """
         self._subscriber.require_subscription(timeout_s)
+        if self._stream:
+            self._stream.answered.wait(timeout_s)
 
     def missing_counts(self) -> dict[str, int]:
         """Return, for each node, how many alerts of the last day are overdue or lost."""
@@ -113,14 +120,18 @@ class Consumer:
                 yield from messages
 
     @contextmanager
-    def batch(self, timeout_s: float = 0.2, limit: int = 2 * WINDOW) -> Iterator[list[Message]]:
+    def batch(
+        self, timeout_s: float = 0.2, limit: int = 2 * WINDOW, *, with_tracks: bool = True
+    ) -> Iterator[list[Message]]:
         """Yield a list of the messages that have arrived, which may be empty.
 
         They are acknowledged and confirmed if the block succeeds. If it raises, the next batch has them again.
+        Tracks and close-ups fill the room that the others leave. Without `with_tracks`, they wait for `take_tracks`.
         """
-        self._subscriber.shedder.check(backlog=self._subscriber.inbox.qsize())
-        self._take_arrivals(timeout_s, limit)
+        self._take_arrivals(timeout_s if not self._stream or self._stream.is_empty else 0, limit)
         items = self._unacknowledged
+        if self._stream and with_tracks:
+            items += map(_Item, self._stream.take(limit - len(items)))
         read_up_to_s = items[-1].raw.received_s if items else time.time()
         with self._session.transaction():
             yield [*(message for item in items for message in self._read(item)), *self._new_gaps(read_up_to_s)]
@@ -128,14 +139,22 @@ class Consumer:
             self._subscriber.acknowledge(item.raw)
         items.clear()
         self._subscriber.poll()
+        self._log_tracks_fault()
         is_idle = not self._unread and self._subscriber.inbox.empty()
         if self._confirms and (is_idle or time.monotonic() - self._sent_s > _SEND_INTERVAL_S):
             self._receipts.send_due(read_up_to_s)
             self._sent_s = time.monotonic()
 
+    def take_tracks(self, limit: int) -> list[Message]:
+        """Return some of the `tracks` messages and close-ups that have arrived. This never waits."""
+        taken = self._stream.take(limit) if self._stream else []
+        return [message for raw in taken for message in self._read(_Item(raw))]
+
     def close(self) -> None:
         if self._confirms:
             self._receipts.flush()
+        if self._stream:
+            self._stream.close()
         self._subscriber.close()
         self._session.close()
 
@@ -146,7 +165,7 @@ class Consumer:
         self.close()
 
     def _topics(self, qos_by_topic: dict[str, int], names: dict[str, str], incidents: bool) -> Topics:
-        node_topic = f"{ROOT}/{names.get('site', '+')}/{names.get('node', '+')}"
+        node_topic = _node_topic(names)
         group_prefix = f"$share/{names['group']}/" if "group" in names else ""
         nodes = {f"{group_prefix if qos else ''}{node_topic}/{topic}": qos for topic, qos in qos_by_topic.items()}
         if incidents:
@@ -158,9 +177,18 @@ class Consumer:
     def _take_arrivals(self, timeout_s: float, limit: int) -> None:
         with suppress(queue.Empty):
             while len(self._unacknowledged) < limit:
-                if not self._unread:
-                    self._unread += _unpack(self._subscriber.inbox.get(not self._unacknowledged, timeout_s))
-                self._unacknowledged.append(self._unread.popleft())
+                if self._unread:
+                    self._unacknowledged.append(self._unread.popleft())
+                    continue
+                if raw := self._subscriber.inbox.get(not self._unacknowledged, timeout_s):
+                    self._unread += _unpack(raw)
+                timeout_s = 0
+
+    def _log_tracks_fault(self) -> None:
+        fault = self.tracks_fault
+        if fault and fault != self._logged_tracks_fault:
+            log.warning("%s", fault)
+        self._logged_tracks_fault = fault
 
     def _read(self, item: _Item) -> list[Message]:
         raw = item.raw
@@ -236,6 +264,10 @@ def _unpack(raw: RawMessage) -> list[_Item]:
     topic = f"{ROOT}/{node_of(raw.topic)}"
     messages = [RawMessage(f"{topic}/{name}", payload, raw.received_s, raw.connection_id) for name, payload in parts]
     return [*(_Item(message, is_replayed=True) for message in messages), _Item(raw, reply=reply)]
+
+
+def _node_topic(names: dict[str, str]) -> str:
+    return f"{ROOT}/{names.get('site', '+')}/{names.get('node', '+')}"
 
 
 def _checked_names(**names: str | None) -> dict[str, str]:

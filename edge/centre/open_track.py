@@ -74,5 +74,7 @@ class OpenTrack:
             return
         if abs(camera.altitude_m) < _MAX_ALTITUDE_M and 0 < seen.bearing_error_deg < 90:
             angles = seen.azimuth_deg, seen.elevation_deg, seen.bearing_error_deg
+            if self.bearings and vars(self.bearings[-1].camera) == vars(camera):
+                camera = self.bearings[-1].camera  # a copy for each bearing would slow the garbage collector
             noise_deg = math.hypot(_NOISE_DEG, _NOISE_DEG_PER_WIDTH * self.side)
             self.bearings.append(Bearing(camera, *angles, time_s, TIME_ERROR_S[view.clock_synced], noise_deg))

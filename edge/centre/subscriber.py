@@ -13,7 +13,6 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from drone_edge.broker import Broker, connect_failure
-from drone_edge.centre.load_shedding import LoadShedder
 from drone_edge.centre.messages import MAX_PAYLOAD_BYTES
 from drone_edge.centre.read_check import PROBE_WAIT_S, ReadCheck
 from drone_edge.contract import Hello
@@ -24,7 +23,6 @@ log = logging.getLogger(__name__)
 SESSION_S = 7 * 24 * 3600  # how long the broker keeps alerts for a consumer that is away
 WINDOW = 500  # messages received and not yet acknowledged
 MAX_WAITING = 50_000  # beyond this, messages that need no acknowledgement are dropped
-MAX_WAITING_AHEAD_OF_CLOSE_UP = 2000  # it would be stale, and is many times as large as the others
 # Some brokers hang up on a client that their rules do not let publish. After a few times, it only listens for a while.
 MAX_HANG_UPS = 3
 LISTEN_ONLY_S = 600.0
@@ -40,6 +38,11 @@ class RawMessage(NamedTuple):
     is_retained: bool = False
     packet_id: int = 0
     qos: int = 0
+
+    @classmethod
+    def of(cls, received: MQTTMessage, connection_id: int = 0) -> "RawMessage":
+        payload = bytes(received.payload[: MAX_PAYLOAD_BYTES + 1])  # enough to refuse it
+        return cls(received.topic, payload, time.time(), connection_id, received.retain, received.mid, received.qos)
 
 
 class Topics(NamedTuple):
@@ -59,7 +62,7 @@ class Subscriber:
 
     def __init__(self, broker: Broker, topics: Topics, client_id: str, *, is_persistent: bool) -> None:
         # Python 3.10's SimpleQueue can hang on a timeout of 0.
-        self.inbox: queue.Queue[RawMessage] = queue.Queue()
+        self.inbox: queue.Queue[RawMessage | None] = queue.Queue()
         self.connection_id = 0
         self.check = ReadCheck()  # of the present connection
         self.connection_fault: str | None = "connecting"
@@ -79,7 +82,6 @@ class Subscriber:
         # No MaximumPacketSize: each message that Mosquitto 2.0.11 withholds for it narrows the window for good.
         properties.ReceiveMaximum = WINDOW
         client = self._client = broker.client(reconnect=True, client_id=client_id, properties=properties, resume=True)
-        self.shedder = LoadShedder(client, topics.nodes)
         client.manual_ack_set(True)
         client.reconnect_delay_set(1, 5)
         client.on_connect = self._on_connect
@@ -129,6 +131,11 @@ class Subscriber:
         if self._is_publishing:
             self._client.publish(topic, payload)
 
+    def wake_reader(self) -> None:
+        """End a wait for `inbox`, by putting None there."""
+        if self.inbox.empty():
+            self.inbox.put(None)
+
     def acknowledge(self, raw: RawMessage) -> None:
         if raw.connection_id == self.connection_id:  # on a later connection, the packet id may mean another message
             self._client.ack(raw.packet_id, raw.qos)
@@ -175,11 +182,8 @@ class Subscriber:
             self.check.note_message(is_echo=received.payload == self._probe)
             return
         self.check.note_message(is_alert=topic.endswith("/alerts"))
-        max_waiting = MAX_WAITING_AHEAD_OF_CLOSE_UP if "/close-ups/" in topic else MAX_WAITING
-        if received.qos or self.inbox.qsize() < max_waiting:
-            payload = bytes(received.payload[: MAX_PAYLOAD_BYTES + 1])  # enough to refuse it
-            delivery = received.retain, received.mid, received.qos
-            self.inbox.put(RawMessage(topic, payload, time.time(), self.connection_id, *delivery))
+        if received.qos or self.inbox.qsize() < MAX_WAITING:
+            self.inbox.put(RawMessage.of(received, self.connection_id))
 
     def _on_disconnect(self, _client: Any, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         if self._is_publishing:

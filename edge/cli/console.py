@@ -53,6 +53,7 @@ def console(
         raise InputError("--remind-after needs --notify or --notify-file")
     options = SiteOptions(site, keep_days, video_gb, read_areas(plan) if plan else [], targets, remind_after)
     settings = given.load(state_dir=state_dir)
+    gc.freeze()
     gc.set_threshold(_GC_ALLOCATIONS)
     run_console(
         settings.secured_broker(),

@@ -31,7 +31,7 @@ from tests.support.command import COMMAND
 from tests.support.media import wait_until
 
 LOGIN = {"name": "night", "password": "pass: word"}
-READS = "/api/history", "/api/alerts.csv", "/api/hard-negatives.zip", "/api/snapshots/1/scene.jpg", "/api/live"
+READS = "/api/history", "/api/alerts.csv", "/api/hard-negatives.zip", "/api/snapshots/1.jpg", "/api/live"
 READS += "/api/incidents/1", "/api/videos/1.mp4", "/api/close-up.jpg", "/api/log"
 WRITES = {path: {} for path in ("/api/incidents/1/verdict", "/api/incidents/1/export", "/api/quiets", "/api/undo-all")}
 

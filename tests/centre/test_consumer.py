@@ -1,14 +1,14 @@
 import json
 import signal
 import sys
-import time
+import threading
 from contextlib import ExitStack
 from getpass import getuser
 
 import pytest
 
 from drone_edge.broker import Broker
-from drone_edge.centre import load_shedding, read_check, sequences, subscriber
+from drone_edge.centre import read_check, sequences, subscriber, track_stream
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Alert, CloseUp, Gap, Unreadable
 from drone_edge.core.errors import InputError
@@ -56,33 +56,40 @@ def test_resends_reordering_and_rubbish(broker, monkeypatch):
     assert (numbers(received[i] for i in (0, 2, 4, 5)), received[-1]) == ([1, 3, 2, 7], Gap(NODE, "e", 4, 6))
 
 
-def test_close_ups_pause_while_the_connection_is_overloaded_and_alerts_do_not(broker, monkeypatch, caplog):
+def test_alerts_go_ahead_of_close_ups_whose_oldest_are_dropped_and_reported(broker, monkeypatch, caplog):
+    monkeypatch.setattr(track_stream, "MAX_WAITING", 3)
     broker.start()
-    node, received = broker.listen("none"), []
-
-    def send_close_ups(name, count):
-        for _ in range(count):
-            node.publish(f"drone-edge/{NODE}/close-ups/{name}", b"\xff\xd8\xff")
-
-    def names():
-        with consumer.batch(0) as messages:
-            received.extend(messages)
-        return {each.track_id if isinstance(each, CloseUp) else each.kind for each in received}
-
-    monkeypatch.setattr(load_shedding, "PAUSE_S", 600)
+    node = broker.listen("none")
     with subscribed(broker.url, everything=True) as consumer:
-        with monkeypatch.context() as slowly:
-            slowly.setattr(read_check.ReadCheck, "note_message", lambda *_, **__: time.sleep(0.1))
-            wait_until(lambda: send_close_ups("early", 5) or (names() and "are paused" in caplog.text), 60)
+        assert consumer.tracks_fault is None
+        for name in "abcd":
+            node.publish(f"drone-edge/{NODE}/close-ups/{name}", b"\xff\xd8\xff")
+        wait_until(lambda: consumer.tracks_fault)
         node.publish(*event(1))
-        wait_until(lambda: "new" in names(), 60)
-        send_close_ups("paused", 5)
-        node.publish(*event(2, "end"))
-        wait_until(lambda: "end" in names(), 60)
-        assert names() == {"early", "new", "end"}
+        wait_until(lambda: any(consumer._subscriber.inbox.queue))
+        with consumer.batch(limit=2) as (first, second):
+            assert (numbers([first]), second.track_id) == ([1], "b")
+        with consumer.batch(with_tracks=False) as messages:
+            assert messages == []
+        assert [close_up.track_id for close_up in consumer.take_tracks(9)] == ["c", "d"]
+    assert caplog.text.count("some are dropped") == 1
 
-        monkeypatch.setattr(load_shedding, "PAUSE_S", 0)
-        wait_until(lambda: send_close_ups("resumed", 1) or "resumed" in names(), 60)
+
+def test_a_close_up_ends_the_wait_for_a_batch(broker):
+    broker.start()
+    node = broker.listen("none")
+    with subscribed(broker.url, everything=True) as consumer:
+        threading.Timer(0.1, node.publish, (f"drone-edge/{NODE}/close-ups/a", b"\xff\xd8\xff")).start()
+        with consumer.batch(timeout_s=600) as messages:
+            assert list(map(type, messages)) == [CloseUp]
+
+
+def test_a_broker_that_hangs_up_on_the_tracks_is_named_and_alerts_still_come(broker):
+    broker.start()
+    with PacketFilter(broker.port, hang_up_on(b"/tracks")) as proxy, subscribed(proxy.url, everything=True) as consumer:
+        broker.listen("none").publish(*event(1))
+        assert numbers(receive(1, consumer)) == [1]
+        assert consumer.tracks_fault == "tracks and close-ups cannot be received: disconnected"
 
 
 def test_huge_messages_do_not_use_up_the_window(broker, monkeypatch):

@@ -187,11 +187,11 @@ def test_csv_cells_stay_text_and_numbers_stay_numbers(console, text, cell):
 
 
 @pytest.mark.parametrize("size", [(1920, 1080), (320, 180), (480, 900)])
-@pytest.mark.parametrize("part", ["scene", "close-up", "both"])
-def test_no_part_of_a_snapshot_has_a_black_block(size, part):
+def test_no_part_of_a_snapshot_has_a_black_block(size):
     image = ImageBuffer.from_array(np.full((*size[::-1], 3), 200, np.uint8))
-    jpeg = pictures.jpeg_of(snapshot(image, (50, 50, 60, 60)), at(0, frame_size=size), part)
-    assert np.asarray(Image.open(io.BytesIO(jpeg))).max(axis=2).min() > 100
+    stored = snapshot(image, (50, 50, 60, 60)), at(0, frame_size=size)
+    for part in *pictures.split(*stored), Image.open(io.BytesIO(pictures.side_by_side(*stored))):
+        assert np.asarray(part).max(axis=2).min() > 100
 
 
 @pytest.fixture

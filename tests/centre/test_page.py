@@ -129,7 +129,8 @@ def test_on_a_phone_a_card_that_has_just_moved_takes_no_tap(browser, url, send):
     with new_page(browser, **PHONE) as page:
         visit(page, url)
         send(*sighted("a/first", **sight((0, 0, 0), (0, 100, 10))))
-        expect(page.locator("#cards .close-up")).to_have_js_property("naturalWidth", 256)
+        expect(page.locator("#cards .close-up")).to_have_js_property("width", 256)
+        expect(page.locator("#cards .close-up")).to_have_js_property("height", 256)
         button = page.get_by_role("button", name="False alarm").bounding_box()
         page.evaluate("performance.now = ((now) => () => now)(performance.now())")  # the tap must come at once
         send(*sighted("a/second"))
@@ -174,12 +175,12 @@ def test_history_follows_keeps_its_filters_and_exports_them(page, broker, tmp_pa
     broker.start()
     node, failures = broker.listen("none"), [1]
     with console(broker.url, tmp_path / "console") as url:
-        page.route("**/scene.jpg", lambda route: route.abort() if failures and failures.pop() else route.continue_())
+        page.route("**/snapshots/*", lambda route: route.abort() if failures and failures.pop() else route.continue_())
         visit(page, f"{url}/#history-view")
         for message in *sighted("a/north-1", zones=["apron"]), *sighted("a/north-10"):
             node.publish(*message)
         node.publish(*event(2, "update", node="a/north-1", track_id="t-1", zones=["runway"]))
-        expect(page.locator("#found .scene[src]")).to_have_count(2)
+        expect(page.locator("#found .scene[data-shown]")).to_have_count(2)
         page.locator("[name=node]").select_option("a/north-1")
         page.reload()
         expect(page.locator("#found .where")).to_have_text(["a/north-1 · cam0 · runway"])

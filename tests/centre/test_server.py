@@ -45,7 +45,7 @@ async def first_update(url):
         ("/api/test-notification", {}, 400, "--notify"),
         ("/api/videos/7.mp4", None, 404, "no such video"),
         ("/api/hard-negatives.zip", None, 400, "no false alarm"),
-        ("/api/snapshots/7/scene.jpg", None, 404, "no such snapshot"),
+        ("/api/snapshots/7.jpg", None, 404, "no such snapshot"),
         ("/static/..%2Fauth.py", None, 404, "Not Found"),
     ],
 )

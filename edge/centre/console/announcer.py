@@ -103,7 +103,7 @@ class Announcer:
             lines.append(f"Acknowledged by {incident.judged_by or 'an operator'}.")
         lines.append(f"Incident {incident.id}, first seen at {local_time(incident.first_s)}.")
         snapshot = (track := self._store.picture(incident.id)) and self._history.snapshot(track)
-        jpeg = pictures.jpeg_of(*snapshot, "both") if snapshot else None
+        jpeg = pictures.side_by_side(*snapshot) if snapshot else None
         key = f"{self._history.console_id}/{kind}/{incident.id}/{incident.severity}/{incident.placed_severity}"
         time_s = now_s if kind == "unanswered" else min(incident.seen_s, now_s)
         self._notices.append(Notice(key, kind, incident.site, title, "\n".join(lines), jpeg, time_s))

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from drone_edge.broker import Broker
-from drone_edge.centre.console.video_connection import NodeMessage, VideoConnection
+from drone_edge.centre.console.node_connection import NodeConnection, NodeMessage
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.setup_contract import (
     CAMERA_ANSWER,
@@ -61,7 +61,7 @@ class CameraClient:
 
     def __init__(self, broker: Broker, site: str | None) -> None:
         self._site = site
-        self._connection = VideoConnection(broker, site, purpose="cameras", reports=())
+        self._connection = NodeConnection(broker, site, purpose="cameras", reports=())
         self._is_used = threading.Event()
         self._pending: dict[tuple[str, str], _Pending] = {}  # by node and the answer's name
         self._stills: dict[object, asyncio.Task[Still]] = {}

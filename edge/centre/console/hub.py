@@ -35,6 +35,7 @@ RETRY_S = 1.0
 MAX_LISTED = 200  # of the waiting, the open and the lately judged incidents, that a page is sent at once
 JUDGED_LISTED_S = 600.0
 MAX_CLOSE_UPS = 500
+_TRACKS_AT_ONCE = 20
 BROKER = "The console's link to its broker"  # people are told of its loss as of a node's
 
 Listener = Callable[[str], None]
@@ -82,21 +83,11 @@ class Hub:
 
     def run(self, stop: threading.Event) -> None:
         """Process messages until `stop` is set. Those that cannot be stored are not acknowledged, and are retried."""
-        while not stop.wait(RETRY_S if self._disk_fault else BATCH_S):
-            try:
-                with self.parts.consumer.batch() as messages, self._lock:
-                    self._process(messages)
-            except sqlite3.DatabaseError as error:
-                if not self._disk_fault:
-                    log.error("cannot store alerts (%s); they wait at the broker and the nodes", error)
-                with self._lock:
-                    self._disk_fault = str(error)
-                    self._broadcast({})
-                continue
-            for message in messages:
-                if isinstance(message, Gap | Unreadable):
-                    log.warning("%s", message)
-                self._on_message(message)
+        while not stop.is_set():
+            self._store_batch()
+            next_batch_s = time.monotonic() + (RETRY_S if self._disk_fault else BATCH_S)
+            self._follow_tracks(until_s=next_batch_s)
+            stop.wait(next_batch_s - time.monotonic())
 
     def subscribe(self, listener: Listener) -> None:
         """Send a listener the whole state, and from then on each change."""
@@ -143,6 +134,36 @@ class Hub:
         with self._lock:
             return {name: replace(node) for name, node in self._registry.nodes.items() if name.startswith(f"{site}/")}
 
+    def _store_batch(self) -> None:
+        try:
+            with self.parts.consumer.batch(with_tracks=False) as messages, self._lock:
+                self._process(messages)
+        except sqlite3.DatabaseError as error:
+            if not self._disk_fault:
+                log.error("cannot store alerts (%s); they wait at the broker and the nodes", error)
+            with self._lock:
+                self._disk_fault = str(error)
+                self._broadcast({})
+        else:
+            self._pass_on(messages)
+
+    def _follow_tracks(self, until_s: float) -> None:
+        """Take in tracks and close-ups while the next alerts gather, so that those never wait for them."""
+        while time.monotonic() < until_s and (messages := self.parts.consumer.take_tracks(_TRACKS_AT_ONCE)):
+            with self._lock:
+                for message in messages:
+                    self._registry.update(message)
+                    self._manager.airspace.update(message)
+                    if isinstance(message, CloseUp):
+                        self._keep_close_up(message, time.time())
+            self._pass_on(messages)
+
+    def _pass_on(self, messages: list[Message]) -> None:
+        for message in messages:
+            if isinstance(message, Gap | Unreadable):
+                log.warning("%s", message)
+            self._on_message(message)
+
     def _process(self, messages: list[Message]) -> None:
         parts = self.parts
         now_s = time.time()
@@ -150,8 +171,6 @@ class Hub:
             self._manager = IncidentManager(self._history, parts.areas, parts.announcer)
         for message in messages:
             self._registry.update(message)
-            if isinstance(message, CloseUp):
-                self._keep_close_up(message, now_s)
         is_status_due = time.monotonic() - self._nodes_updated_s > NODES_INTERVAL_S
         with self._history.transaction():
             parts.publisher.poll()
@@ -254,7 +273,11 @@ class Hub:
     def _encode(self, changes: Json) -> str:
         parts = self.parts
         faults = {"broker": parts.consumer.fault, "disk": self._disk_fault}
-        faults |= {"incidents": parts.publisher.fault, "videos": parts.videos.fault}
+        faults |= {
+            "incidents": parts.publisher.fault,
+            "videos": parts.videos.fault,
+            "tracks": parts.consumer.tracks_fault,
+        }
         return json.dumps(changes | {"now_s": time.time(), "faults": faults})
 
     def _broadcast(self, changes: Json) -> None:

@@ -100,7 +100,7 @@ def _add_pictures(archive: _SummedArchive, history: History, record: IncidentRec
     for number, track in enumerate(record.tracks, 1):
         if snapshot := history.snapshot(track["id"]):
             archive.add(f"originals/snapshot-{number}.jpg", [snapshot[0]])
-            yield track, archive.add(f"pictures/{number}.jpg", [pictures.jpeg_of(*snapshot, "both")])
+            yield track, archive.add(f"pictures/{number}.jpg", [pictures.side_by_side(*snapshot)])
 
 
 def _sources(record: IncidentRecord) -> list[tuple[str, str, str, bool]]:

@@ -64,9 +64,10 @@ class IncidentManager:
         by_site: dict[str, dict[TrackKey, int | None]] = defaultdict(dict)
         for key, incident in stored.items():
             by_site[site_of(key.node)][key] = incident
+            self._assessed_s.setdefault(site_of(key.node), -math.inf)
         due = self._due_sites(now_s)
         for name in [*by_site, *due.difference(by_site)]:
-            self._update_site(name, by_site[name], now_s, is_due=name in due or name not in self._assessed_s)
+            self._update_site(name, by_site[name], now_s, is_due=name in due)
         self._changes.new_tracks = [key for key, incident in stored.items() if incident is None]
         return self._changes
 
@@ -118,7 +119,7 @@ class IncidentManager:
         members: dict[int | None, list[OpenTrack]] = defaultdict(list)
         for track in site.tracks.values():
             members[track.incident].append(track)
-        fixes = {key: fix for fix in self.fixes[name] for key in fix.tracks[:1]}
+        fixes = {key: fix for fix in self.fixes.get(name, []) for key in fix.tracks[:1]}
         open_ids = self._store.open_ids(name) if is_due else []
         incidents = self._store.get(touched.union(open_ids))
         for incident in incidents:

@@ -1,7 +1,6 @@
 """Take a node's snapshot apart, into the scene and the close-up."""
 
 import io
-from typing import Literal
 
 from PIL import Image
 
@@ -11,30 +10,40 @@ from drone_edge.contract import CLOSE_UP_PX
 MAX_SNAPSHOT_PX = 4096
 UNREADABLE = OSError, ValueError, Image.DecompressionBombError
 
-Part = Literal["scene", "close-up", "both"]
+
+def part_boxes(jpeg: bytes, alert: Alert) -> dict[str, tuple[int, int, int, int]]:
+    """Return the corners of a snapshot's `scene` and `close-up`, without the black beneath either.
+
+    It reads only the header. It may raise one of `UNREADABLE`.
+    """
+    width, height = _open(jpeg).size
+    if max(width, height) > MAX_SNAPSHOT_PX or width <= CLOSE_UP_PX or height < CLOSE_UP_PX:
+        raise ValueError("it is not a scene and a close-up")
+    scene_width = width - CLOSE_UP_PX
+    frame_width, frame_height = alert.event.data.frame_size
+    scene_height = min(max(scene_width * frame_height // max(frame_width, 1), 1), height)
+    return {"scene": (0, 0, scene_width, scene_height), "close-up": (scene_width, 0, width, CLOSE_UP_PX)}
 
 
 def split(jpeg: bytes, alert: Alert) -> tuple[Image.Image, Image.Image]:
-    """Return a snapshot's scene and its close-up, without the black beneath either. Raise one of `UNREADABLE`."""
-    snapshot = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
-    if max(snapshot.size) > MAX_SNAPSHOT_PX or snapshot.width <= CLOSE_UP_PX or snapshot.height < CLOSE_UP_PX:
-        raise ValueError("it is not a scene and a close-up")
-    width = snapshot.width - CLOSE_UP_PX
-    frame_width, frame_height = alert.event.data.frame_size
-    height = min(max(width * frame_height // max(frame_width, 1), 1), snapshot.height)
-    return snapshot.crop((0, 0, width, height)), snapshot.crop((width, 0, snapshot.width, CLOSE_UP_PX))
+    """Return a snapshot's scene and its close-up. It may raise one of `UNREADABLE`."""
+    boxes = part_boxes(jpeg, alert)
+    snapshot = _open(jpeg)
+    return snapshot.crop(boxes["scene"]), snapshot.crop(boxes["close-up"])
 
 
-def jpeg_of(jpeg: bytes, alert: Alert, part: Part) -> bytes:
-    """Return a part of a snapshot, or both at one height. A snapshot that cannot be taken apart is returned whole."""
+def side_by_side(jpeg: bytes, alert: Alert) -> bytes:
+    """Return a JPEG of both parts at one height. A snapshot that cannot be taken apart is returned whole."""
     try:
         scene, close_up = split(jpeg, alert)
     except UNREADABLE:
         return jpeg
-    image = scene if part == "scene" else close_up
-    if part == "both":
-        image = Image.new("RGB", (scene.height + scene.width, scene.height))
-        image.paste(close_up.resize((scene.height, scene.height), Image.Resampling.BICUBIC))
-        image.paste(scene, (scene.height, 0))
+    image = Image.new("RGB", (scene.height + scene.width, scene.height))
+    image.paste(close_up.resize((scene.height, scene.height), Image.Resampling.BICUBIC))
+    image.paste(scene, (scene.height, 0))
     image.save(output := io.BytesIO(), "JPEG", quality=90)
     return output.getvalue()
+
+
+def _open(jpeg: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(jpeg), formats=["JPEG"])

@@ -1,6 +1,5 @@
 """Quiet periods: while one lasts, the incidents that it covers are recorded as authorised, and alarm nobody."""
 
-import math
 import sqlite3
 from collections.abc import Collection, Sequence
 from functools import lru_cache

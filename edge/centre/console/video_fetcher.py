@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from drone_edge.centre.console.video_connection import NodeMessage, VideoConnection
+from drone_edge.centre.console.node_connection import NodeConnection, NodeMessage
 from drone_edge.centre.console.video_converter import max_playable_bytes
 from drone_edge.centre.console.video_download import Download
 from drone_edge.centre.console.video_store import VideoStore
@@ -43,7 +43,7 @@ class _Node:
 class VideoFetcher:
     """Takes each clip from `listed` to `fetched`. One thread calls `poll` and `handle`."""
 
-    def __init__(self, connection: VideoConnection, store: VideoStore) -> None:
+    def __init__(self, connection: NodeConnection, store: VideoStore) -> None:
         self._connection = connection
         self._store = store
         self._nodes: dict[str, _Node] = {}

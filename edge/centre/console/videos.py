@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from drone_edge.broker import Broker
-from drone_edge.centre.console.video_connection import VideoConnection
+from drone_edge.centre.console.node_connection import NodeConnection
 from drone_edge.centre.console.video_converter import VideoConverter
 from drone_edge.centre.console.video_fetcher import OLDER_RELEASE, VideoFetcher
 from drone_edge.centre.console.video_store import Boxes, VideoStore
@@ -69,7 +69,7 @@ class VideoLibrary:
 
     def __init__(self, broker: Broker, folder: Path, max_bytes: int, site: str | None = None) -> None:
         self._store = VideoStore(folder, max_bytes)
-        self._connection = VideoConnection(broker, site)
+        self._connection = NodeConnection(broker, site)
         self._fetcher = VideoFetcher(self._connection, self._store)
         self._unsaved: deque[TrackKey] = deque(maxlen=_MAX_UNSAVED)
         self._disk_fault: str | None = None

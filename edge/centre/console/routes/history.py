@@ -1,8 +1,9 @@
 """The routes that read the history: searches, an incident's page, pictures, video and exports."""
 
 import asyncio
-from contextlib import closing
-from typing import IO, cast
+import json
+from contextlib import closing, suppress
+from typing import IO
 
 from aiohttp import web
 
@@ -46,15 +47,15 @@ def routes(context: Context) -> web.RouteTableDef:
 
         return web.json_response(await context.read(describe))
 
-    @table.get(f"/api/snapshots/{NUMBER}/{{part:scene|close-up}}.jpg")
+    @table.get(f"/api/snapshots/{NUMBER}.jpg")
     async def snapshot(request: web.Request) -> web.Response:
-        def cut(history: History) -> bytes | None:
-            found = history.snapshot(number_of(request))
-            return found and pictures.jpeg_of(*found, cast(pictures.Part, request.match_info["part"]))
-
-        if jpeg := await context.read(cut):
-            return web.Response(body=jpeg, content_type="image/jpeg")
-        raise web.HTTPNotFound(text="there is no such snapshot")
+        if not (found := await context.read(lambda history: history.snapshot(number_of(request)))):
+            raise web.HTTPNotFound(text="there is no such snapshot")
+        jpeg, alert = found
+        response = web.Response(body=jpeg, content_type="image/jpeg")
+        with suppress(*pictures.UNREADABLE):  # the page then shows it whole
+            response.headers["Part-Boxes"] = json.dumps(pictures.part_boxes(jpeg, alert))
+        return response
 
     @table.get(f"/api/videos/{NUMBER}.mp4")
     async def video(request: web.Request) -> web.FileResponse:

@@ -43,7 +43,7 @@ export function showBanners() {
   setText($("#quiet-banner"), firstFew([...state.quiets.values()].map(quietText), "\n"));
   const failing = [...state.targets.values()].filter((target) => target.fault).map(({ name }) => name);
   setText($("#notify-banner"), failing.length ? `Notifications are failing: ${firstFew(failing, ", ")}.` : "");
-  setText($("#output-faults"), String(failing.length + ["incidents", "videos"].filter((name) => !fault && state.faults[name]).length || ""));
+  setText($("#output-faults"), String(failing.length + ["incidents", "videos", "tracks"].filter((name) => !fault && state.faults[name]).length || ""));
 
   const title = `${fault ? "NO CONTACT · " : alarmingNodes.length ? "SIGHT LOST · " : ""}${count && `(${count}) `}drone-edge`;
   if (document.title !== title) document.title = title;

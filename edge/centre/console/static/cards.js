@@ -1,6 +1,7 @@
 // The card of one incident.
 
-import { $, cloneTemplate, dateOf, durationText, loadPicture, nowS, post, setText, showError, showLines, toast } from "./common.js";
+import { $, cloneTemplate, dateOf, durationText, nowS, post, setText, showError, showLines, toast } from "./common.js";
+import { enlarge, loadPicture } from "./pictures.js";
 import { askToQuietSpot } from "./quiet.js";
 import { isFresh, phaseOf, seenS, state } from "./state.js";
 
@@ -20,7 +21,7 @@ export function makeCard(id) {
     } else if (target.matches(".copy")) {
       copy($(".position", card));
     } else if (target.closest(".snapshot")) {
-      enlarge(card.querySelectorAll("img[src]"));
+      enlarge(card);
     }
   });
   return card;
@@ -60,20 +61,8 @@ function showPictures(card) {
   if (!card.wantsPictures) return;
   const { id, picture } = card.incident, closeUp = $(".close-up", card);
   const track = state.tracks.get(id)?.find((each) => each.close_up_s && isFresh(each));
-  if (track) loadPicture(closeUp, `api/close-up.jpg?${new URLSearchParams({ node: track.node, track_id: track.track_id, at: track.close_up_s })}`);
-  else if (picture && !closeUp.src) loadPicture(closeUp, `api/snapshots/${picture}/close-up.jpg`);
-  if (picture) loadPicture($(".scene", card), `api/snapshots/${picture}/scene.jpg`);
-}
-
-export function enlarge(images) {
-  if (!images.length) return;
-  // A copy of the pixels, as the address of a live close-up may by now give a later one, or none.
-  $("#viewer").replaceChildren(...[...images].map((image) => {
-    const canvas = Object.assign(document.createElement("canvas"), { width: image.naturalWidth, height: image.naturalHeight });
-    canvas.getContext("2d").drawImage(image, 0, 0);
-    return canvas;
-  }));
-  $("#viewer").showModal();
+  if (track) loadPicture(`api/close-up.jpg?${new URLSearchParams({ node: track.node, track_id: track.track_id, at: track.close_up_s })}`, closeUp);
+  if (picture) loadPicture(`api/snapshots/${picture}.jpg`, $(".scene", card), ...(track || closeUp.dataset.shown ? [] : [closeUp]));
 }
 
 /** A page without HTTPS has no clipboard, so there the text is only selected. */
@@ -90,5 +79,3 @@ function bearingText({ azimuth_deg, elevation_deg, bearing_error_deg }, isCurren
   const slope = `${Math.abs(elevation_deg).toFixed(0)}° ${elevation_deg < 0 ? "down" : "up"}`;
   return `${isCurrent ? "Bearing" : "Last bearing"} ${direction}${error}, ${slope}${node ? `, from ${node.split("/")[1]}` : ""}`;
 }
-
-$("#viewer").addEventListener("click", () => $("#viewer").close());

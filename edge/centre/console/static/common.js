@@ -1,6 +1,6 @@
 // What nodes send reaches the page only as textContent or as an attribute's value, never as markup.
 
-const RETRY_MS = 2000, TOAST_MS = 8000;
+const TOAST_MS = 8000;
 
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const cloneTemplate = (template) => $(template).content.firstElementChild.cloneNode(true);
@@ -58,17 +58,6 @@ export function setOptions(select, options) {
     if (option.text !== texts.get(option.key)) option.text = texts.get(option.key);
   }
   if (texts.has(chosen) && select.value !== chosen) select.value = chosen;
-}
-
-/** Shows a picture once it has loaded, so that the old one stays meanwhile. If it fails, a later call tries again. */
-export function loadPicture(image, url) {
-  if (image.wanted === url || image.isLoading) return;
-  Object.assign(image, { wanted: url, isLoading: true });
-  const next = Object.assign(new Image(), { src: url, className: image.className, alt: image.alt, wanted: url });
-  next.decode().then(
-    () => image.replaceWith(next),
-    () => setTimeout(() => Object.assign(image, { wanted: null, isLoading: false }), RETRY_MS),
-  );
 }
 
 export async function request(path, options) {

@@ -1,7 +1,8 @@
 // The page of one incident.
 
-import { enlarge, fillCard, makeCard } from "./cards.js";
-import { $, cloneTemplate, dateOf, errorText, getJson, loadPicture, post, route, saveAs, setText, showError, showLines, syncChildren, throttled } from "./common.js";
+import { fillCard, makeCard } from "./cards.js";
+import { $, cloneTemplate, dateOf, errorText, getJson, post, route, saveAs, setText, showError, showLines, syncChildren, throttled } from "./common.js";
+import { enlarge, loadPicture } from "./pictures.js";
 import { focusOn } from "./plan.js";
 import { makePlayer } from "./player.js";
 
@@ -58,7 +59,7 @@ function show(fetched) {
   syncChildren($("#videos"), keys, () => cloneTemplate("#figure")).forEach((figure, index) => fillVideo(figure, videos[index]));
   syncChildren($("#pictures"), pictures.map(({ id }) => id), () => cloneTemplate("#picture")).forEach((figure, index) => {
     const { id, node, camera, first_s } = pictures[index];
-    for (const part of ["close-up", "scene"]) loadPicture($(`.${part}`, figure), `api/snapshots/${id}/${part}.jpg`);
+    loadPicture(`api/snapshots/${id}.jpg`, ...figure.querySelectorAll("canvas"));
     setText($("figcaption", figure), `${node} · ${camera} · ${dateOf(first_s)}`);
   });
   focusOn(record);
@@ -71,7 +72,7 @@ function fillVideo(figure, video) {
   setText($("figcaption", figure), `${node} · ${camera} · ${status}`);
 }
 
-$("#pictures").addEventListener("click", ({ target }) => enlarge(target.closest(".snapshot")?.querySelectorAll("img[src]") ?? []));
+$("#pictures").addEventListener("click", ({ target }) => target.closest(".snapshot") && enlarge(target.closest(".snapshot")));
 $("#hold").addEventListener("click", () =>
   post(`api/incidents/${record.incident.id}/hold`, { is_held: !record.incident.is_held }).catch(showError("Not saved")));
 $("#export").addEventListener("click", async ({ target: button }) => {

@@ -29,6 +29,7 @@ export function showSite() {
   $("#test-notification").hidden = !state.targets.size;
   setText($("#incidents-fault"), state.faults.incidents ? `Incidents on MQTT: ${state.faults.incidents}.` : "");
   setText($("#videos-fault"), state.faults.videos ? `Video: ${state.faults.videos}.` : "");
+  setText($("#tracks-fault"), state.faults.tracks ? `Fixes and paths may be missing, as ${state.faults.tracks}.` : "");
   showLog();
 }
 

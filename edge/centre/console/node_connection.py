@@ -23,7 +23,7 @@ class NodeMessage(NamedTuple):
     payload: bytes
 
 
-class VideoConnection:
+class NodeConnection:
     """Sends requests to nodes, and receives their answers. Its one thread does all the work, in `receive`.
 
     `purpose` ends its client id. `reports` names the topics of each node that it receives too.
@@ -77,7 +77,7 @@ class VideoConnection:
 
     def _fail(self, reason: object) -> None:
         if self._is_open or time.monotonic() >= self._retry_s:
-            self.fault = f"video cannot be fetched through {self._broker}: {reason}"
+            self.fault = f"the nodes cannot be reached through {self._broker}: {reason}"
             self.is_ready = False
             self._is_open = False
             self._retry_s = time.monotonic() + backoff_s(self._failures)
