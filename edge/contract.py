@@ -41,6 +41,11 @@ def time_text(time: datetime) -> str:
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def local_time_text(time: datetime) -> str:
+    """Format a time for people, in this computer's time zone."""
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
 Name = Annotated[str, AfterValidator(_topic_level)]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Number = Annotated[int, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
@@ -118,7 +123,7 @@ class AlertEvent(Payload):
 
     def __str__(self) -> str:
         data = self.data
-        when = self.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+        when = local_time_text(self.time)
         kind = self.type.removeprefix(ALERT_TYPE).upper()
         where = f"{self.source.removeprefix(ROOT + '/')}/{data.camera} at {centre_text(data.box)}"
         line = f"{when}  {kind:6}  {data.label} {data.confidence:.0%}  {where}  track {data.track_id}"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from drone_edge.contract import CENTRE_LEVEL, ROOT, Payload, Score, Time, printable
+from drone_edge.contract import CENTRE_LEVEL, ROOT, Payload, Score, Time, local_time_text, printable
 
 INCIDENT_TYPE = "drone-edge.incident."
 
@@ -80,7 +80,7 @@ class IncidentEvent(Payload):
 
     def __str__(self) -> str:
         data = self.data
-        when = self.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+        when = local_time_text(self.time)
         kind = self.type.removeprefix(INCIDENT_TYPE).upper()
         state = f"the same drone as {data.merged_into}" if data.merged_into else data.verdict or data.severity
         where = data.place or ", ".join(f"{each.node}/{each.camera}" for each in data.cameras)

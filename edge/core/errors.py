@@ -1,5 +1,7 @@
 """Errors whose message is written for the user. Any other exception is a bug."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,6 +19,19 @@ class InputError(DroneEdgeError):
     """A file, source or option is at fault."""
 
     exit_status = 2
+
+
+@contextmanager
+def prefixing_errors(subject: str) -> Iterator[None]:
+    """Turn a failed validation, or an `InputError`, into an `InputError` whose message starts with `subject`."""
+    from pydantic import ValidationError  # here, as `--help` loads this module and must answer at once
+
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(f"{subject}: {describe(error)}") from None
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
 
 
 def describe(error: "ValidationError") -> str:

@@ -3,15 +3,13 @@
 import io
 import logging
 import math
-import queue
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from drone_edge.alerts.engine import TrackAlert
 from drone_edge.core.detections import Box
 from drone_edge.core.frame import Frame
 from drone_edge.core.image import ImageBuffer
-from drone_edge.evidence.snapshots import ALERT_FIRST_S
+from drone_edge.evidence.encoder import PictureEncoder
 from drone_edge.images import close_up_rect, to_pil
 
 log = logging.getLogger(__name__)
@@ -27,13 +25,11 @@ def close_up(image: ImageBuffer, box: Box) -> bytes:
     return jpeg.getvalue()
 
 
-class CloseUpEncoder:
-    """Encodes one camera's close-ups on the thread that calls `run`. A failure only sets `fault`."""
+class CloseUpEncoder(PictureEncoder):
+    """Encodes one camera's close-ups."""
 
     def __init__(self, send: Callable[[str, bytes], None]) -> None:
-        self.fault: str | None = None
-        self._send = send
-        self._jobs: queue.SimpleQueue[tuple[ImageBuffer, list[TrackAlert]] | None] = queue.SimpleQueue()
+        super().__init__(send)
         self._is_busy = False
         self._due_s = -math.inf
         self._shown_s: dict[str, float] = {}  # when each open alert last had its turn
@@ -49,25 +45,15 @@ class CloseUpEncoder:
             self._shown_s |= {alert.track_id: time_s for alert in chosen}
             self._due_s = time_s + INTERVAL_S
             self._is_busy = True
-            self._jobs.put((frame.image, chosen))
+            self._jobs.put((frame.image, {alert.track_id: alert.box for alert in chosen}))
 
-    def stop(self) -> None:
-        self._jobs.put(None)
-
-    def run(self) -> None:
-        """Encode and send close-ups until `stop`."""
-        while job := self._jobs.get():
-            time.sleep(ALERT_FIRST_S)
-            self._encode(*job)
-            del job  # its image may be a camera's buffer
-            self._is_busy = False
-
-    def _encode(self, image: ImageBuffer, alerts: Sequence[TrackAlert]) -> None:
+    def _encode(self, image: ImageBuffer, boxes: Mapping[str, Box]) -> None:
         try:
-            for alert in alerts:
-                self._send(alert.track_id, close_up(image, alert.box))
+            for track_id, box in boxes.items():
+                self._send(track_id, close_up(image, box))
             self.fault = None
         except Exception as error:  # detection must go on, whatever has failed here
             if not self.fault:
                 log.warning("a close-up failed: %r", error)
             self.fault = f"the last close-up failed: {error!r}"
+        self._is_busy = False

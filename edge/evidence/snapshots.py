@@ -2,7 +2,6 @@
 
 import io
 import logging
-import queue
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ from drone_edge.alerts.engine import TrackAlert
 from drone_edge.contract import CLOSE_UP_PX
 from drone_edge.core.detections import Box
 from drone_edge.core.image import ImageBuffer
+from drone_edge.evidence.encoder import PictureEncoder
 from drone_edge.images import close_up_rect, thumbnail, to_pil
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,6 @@ SCENE_PX = 800
 SWARM_ALERTS = 8
 SWARM_S = 10.0
 SWARM_SCENE_PX = 256
-ALERT_FIRST_S = 0.02  # a wait that lets the alert go out first, as both need the processor
 
 
 def snapshot(image: ImageBuffer, box: Box, scene: Image.Image | None = None) -> bytes:
@@ -42,17 +41,15 @@ def snapshot(image: ImageBuffer, box: Box, scene: Image.Image | None = None) -> 
     return jpeg.getvalue()
 
 
-class SnapshotEncoder:
-    """Encodes one camera's snapshots on the thread that calls `run`. A failure only sets `fault`.
+class SnapshotEncoder(PictureEncoder):
+    """Encodes a snapshot for each of one camera's new alerts.
 
     It holds two images at most. While it is behind, a snapshot waits for a later frame that shows the same track.
     """
 
     def __init__(self, send: Callable[[str, bytes], None]) -> None:
-        self.fault: str | None = None
-        self._send = send
+        super().__init__(send)
         self._wanted: set[str] = set()  # the tracks whose new alert has no snapshot yet
-        self._jobs: queue.SimpleQueue[tuple[ImageBuffer, dict[str, Box]] | None] = queue.SimpleQueue()
         self._recent_s: deque[float] = deque()
         self._too_late = 0
         self._failed = 0
@@ -80,16 +77,6 @@ class SnapshotEncoder:
         if wanted := {track_id: box for track_id, box in boxes.items() if track_id in self._wanted}:
             self._wanted.difference_update(wanted)
             self._jobs.put((image, wanted))
-
-    def stop(self) -> None:
-        self._jobs.put(None)
-
-    def run(self) -> None:
-        """Encode and send snapshots until `stop`."""
-        while job := self._jobs.get():
-            time.sleep(ALERT_FIRST_S)
-            self._encode(*job)
-            del job  # its image may be a camera's buffer
 
     def _encode(self, image: ImageBuffer, boxes: Mapping[str, Box]) -> None:
         unsent = len(boxes)

@@ -15,7 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError
 from pydantic import ValidationError
 
-from drone_edge.core.errors import InputError, describe
+from drone_edge.core.errors import InputError, describe, prefixing_errors
 from drone_edge.files import replacing, user_path
 from drone_edge.model.adapt import adapt
 from drone_edge.model.checkpoints import conversion_advice, export_command, is_checkpoint
@@ -85,14 +85,13 @@ def load_model(path: str | os.PathLike[str] | None = None, *, for_jetson: bool =
 @contextmanager
 def naming_failures(action: str) -> Iterator[None]:
     """Turn whatever a bad or oversized model raises into one `InputError`, whose message starts with `action`."""
-    try:
-        yield
-    except ValidationError as error:
-        raise InputError(f"{action}: {describe(error)}") from None
-    except (InputError, OSError) as error:
-        raise InputError(f"{action}: {getattr(error, 'strerror', error)}") from None
-    except (MemoryError, DecodeError, EncodeError):  # protobuf's errors here are failed allocations
-        raise InputError(f"{action}: there is not enough memory for it") from None
+    with prefixing_errors(action):
+        try:
+            yield
+        except OSError as error:
+            raise InputError(error.strerror) from None
+        except (MemoryError, DecodeError, EncodeError):  # protobuf's errors here are failed allocations
+            raise InputError("there is not enough memory for it") from None
 
 
 def refuse_impostor(path: Path) -> None:

@@ -1,15 +1,13 @@
 """Solve a pose from what a person has typed on a camera's page."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field
 
 from drone_edge.centre.coordinates import read_position
 from drone_edge.centre.pose_solver import MAX_POINTS, Landmark, Point, Solution, solve_pose
-from drone_edge.core.errors import InputError, describe
+from drone_edge.core.errors import InputError, prefixing_errors
 from drone_edge.core.pose import Position
 
 _Typed = Annotated[str, Field(max_length=200)]
@@ -44,11 +42,11 @@ class PoseForm(BaseModel):
 
     def solve(self) -> Solution:
         """Return the solution. Text that cannot be read raises an `InputError` that says whose it is."""
-        with _errors_of("The camera"):
+        with prefixing_errors("The camera"):
             camera = Position(**self.camera.coordinates())
         points = []
         for number, typed in enumerate(self.points, 1):
-            with _errors_of(f"Point {number}"):
+            with prefixing_errors(f"Point {number}"):
                 points.append(typed.point())
         return solve_pose(camera, self.frame_size, points)
 
@@ -61,13 +59,3 @@ def read_metres(text: str, name: str) -> float:
     if not re.fullmatch(r"[-+]?[0-9]+([.,][0-9]+)?", number):
         raise InputError(f"the {name} must be a number of metres, such as 12.5")
     return float(number.replace(",", "."))
-
-
-@contextmanager
-def _errors_of(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        raise InputError(f"{name}: {describe(error)}") from None
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
