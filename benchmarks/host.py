@@ -126,7 +126,7 @@ def host_ms(frames: list[Frame], results: list[Any]) -> float:
     verifier = free_engine({name: (BATCH, *shape) for name, shape in _VERIFIER_SHAPES.items()})
     module = SimpleNamespace(launch=lambda *arguments: nvrtc.pack(arguments[4:]))
     replacements = {
-        "inference.selector.CpuBackend": lambda _, __, watch, *___, **____: CudaBackend(spec, detector, watch),
+        "inference.selector.ParallelCpuBackend": lambda _, __, watch, **___: CudaBackend(spec, detector, watch),
         "inference.tensorrt.backend.Gpu": FreeGpu,
         "inference.tensorrt.backend.shared_uploader": lambda: SimpleNamespace(upload=lambda image: image),
         "verification.network.Gpu": FreeGpu,

@@ -8,6 +8,7 @@ from drone_edge.core.errors import DroneEdgeError
 from drone_edge.core.options import Device
 from drone_edge.inference.backend import Backend
 from drone_edge.inference.cpu.backend import CpuBackend
+from drone_edge.inference.cpu.parallel import ParallelCpuBackend
 from drone_edge.inference.stopwatch import Stopwatch
 from drone_edge.inference.tensorrt import system
 from drone_edge.inference.tensorrt.backend import CudaBackend
@@ -80,7 +81,7 @@ class BackendSelector:
         engine = self._manager.engine if self._manager else None
         if self.backend is None or engine is not self._engine:
             new = self._open_gpu(engine) if engine else None
-            new = new or CpuBackend(self._model, size, self._stopwatch, self._threads, is_paired=is_paired)
+            new = new or self._open_cpu(size, is_paired)
             self._close_backend()
             self.backend = new
             self._engine = engine
@@ -112,6 +113,11 @@ class BackendSelector:
             failure = manager.failure
             self.close()
             raise DroneEdgeError(failure)
+
+    def _open_cpu(self, size: Size, is_paired: bool) -> Backend:
+        if self._threads:  # the caller shares out the cores itself
+            return CpuBackend(self._model, size, self._stopwatch, self._threads, is_paired=is_paired)
+        return ParallelCpuBackend(self._model, size, self._stopwatch, is_paired=is_paired)
 
     def _open_gpu(self, engine: EngineWorker) -> Backend | None:
         self._fault = None

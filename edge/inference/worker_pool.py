@@ -12,9 +12,8 @@ from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame
 from drone_edge.core.options import Device
 from drone_edge.inference.cpu.backend import cores
+from drone_edge.inference.cpu.parallel import WORKERS, threads_per_worker
 from drone_edge.inference.detector import Detector
-
-WORKERS = 2  # one keeps the processor busy while the other is between two runs of the network
 
 
 def can_share_frames(detector: Detector) -> bool:
@@ -32,7 +31,7 @@ def detect_in_parallel(frames: Iterator[Frame], detector: Detector) -> Iterator[
             yield frame, future.result()
 
     options: dict[str, Any] = detector.options.model_dump() | {"device": Device.CPU}
-    threads = cores() - WORKERS + 1  # each worker's own thread joins in the network's work
+    threads = threads_per_worker()
     with ExitStack() as stack:
         copies = [stack.enter_context(Detector(detector.model, threads=threads, **options)) for _ in range(WORKERS)]
         workers = [(copy, stack.enter_context(ThreadPoolExecutor(1))) for copy in copies]
