@@ -151,11 +151,11 @@ class Associator:
         pairs += [(firsts.setdefault(id(group), track), track) for track, group in self._group_of.items()]
 
         self._group_of = {track: [track] for track in self._group_of}
-        forbidden = {track: set(self._differing[track]) for track in self._group_of}  # by each group's first track
+        forbidden = {track: self._differing[track] for track in self._group_of}  # by each group's first track
         for first, second in pairs:
             group, other = sorted((self._group_of[first], self._group_of[second]), key=len, reverse=True)
             if group is not other and forbidden[group[0]].isdisjoint(other):
-                forbidden[group[0]] |= forbidden[other[0]]
+                forbidden[group[0]] = forbidden[group[0]] | forbidden[other[0]]  # the first may be the track's own
                 group += other
                 self._group_of |= dict.fromkeys(other, group)
 

@@ -21,6 +21,7 @@ SITE_INTERVAL_S = 0.5
 TRACKS_PER_S = 150  # that are compared and triangulated. With more in the air, each site's turn comes less often
 MAX_SITE_INTERVAL_S = 3.0
 TRACKS_PER_BATCH = 8  # once sites with this many have had their turn, the others wait, so that alerts do not
+_ENDED_PER_OPEN = 15  # so many tracks that have ended, as in a backlog, take as long as one that is in the air
 LONGEST_INCIDENT_S = 3600.0  # after this, it ends with the tracks that it has
 POINT_INTERVAL_S = 0.9  # on a track's stored path
 LONG_TRACK_S = 600.0  # after this, a track's points are ten times as far apart
@@ -83,13 +84,17 @@ class IncidentManager:
 
     def _due_sites(self, now_s: float) -> set[str]:
         """Return the sites whose turn it is, from the one that has waited longest."""
-        interval_s = min(max(len(self.airspace.tracks) / TRACKS_PER_S, SITE_INTERVAL_S), MAX_SITE_INTERVAL_S)
+        remembered = sum(len(site.tracks) for site in self.airspace.sites.values())
+        load = max(len(self.airspace.tracks), remembered / _ENDED_PER_OPEN)
+        interval_s = min(max(load / TRACKS_PER_S, SITE_INTERVAL_S), MAX_SITE_INTERVAL_S)
+        waited_s = {name: abs(now_s - assessed_s) for name, assessed_s in self._assessed_s.items()}
         due = set()
-        tracks = 0
-        for name in sorted(self._assessed_s, key=self._assessed_s.__getitem__):
-            if tracks < TRACKS_PER_BATCH and abs(now_s - self._assessed_s[name]) >= interval_s:
+        batch_load = 0.0
+        for name in sorted(waited_s, key=waited_s.__getitem__, reverse=True):
+            if batch_load < TRACKS_PER_BATCH and waited_s[name] >= interval_s:
                 due.add(name)
-                tracks += sum(key in self.airspace.tracks for key in self.airspace.sites[name].tracks)
+                tracks = self.airspace.sites[name].tracks
+                batch_load += max(sum(key in self.airspace.tracks for key in tracks), len(tracks) / _ENDED_PER_OPEN)
         return due
 
     def _restore(self, incident: Incident) -> None:
