@@ -66,9 +66,10 @@ class TrackStream:
             client.subscribe(self._topics)
 
     def _on_message(self, _client: Any, _data: Any, received: MQTTMessage) -> None:
-        if len(self._waiting) == MAX_WAITING:
-            self._dropped_s = time.monotonic()
+        was_full = len(self._waiting) == MAX_WAITING
         self._waiting.append(RawMessage.of(received))
+        if was_full:
+            self._dropped_s = time.monotonic()
         self._on_arrival()
 
     def _note_answer(self, reason: Any) -> None:

@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.incidents import fly_many
 from drone_edge.calibration.data.reader import read_labelled_set
+from drone_edge.centre.console import incident_manager
 from drone_edge.centre.console.incident_export import write_export
 from drone_edge.centre.console.quiet import QuietRequest, QuietTerms
 from drone_edge.centre.console.record import IncidentRecord
@@ -216,6 +217,21 @@ def test_people_are_told_once_and_again_if_nobody_answers(console, verdict, expe
         console.act("judge", 1, verdict)
     console.wait(200)
     assert [notice.kind for notice in console.notices] == expected
+
+
+def test_in_a_flood_the_sites_take_turns_and_each_gets_its_fix(console, monkeypatch):
+    monkeypatch.setattr(incident_manager, "TRACKS_PER_BATCH", 2)
+    cameras = {"west": WEST, "east": EAST}
+    console.receive(
+        *(
+            event(node=f"{site}/{name}", time_s=console.now_s, **sight(camera, (20, 400, 40)))
+            for site in "abc"
+            for name, camera in cameras.items()
+        )
+    )
+    for located in 1, 2, 3:
+        assert [bool(incident.fix) for incident in console.incidents()] == [number < located for number in range(3)]
+        console.receive()
 
 
 def test_severity_follows_the_place_and_a_rise_needs_a_new_verdict(site):

@@ -14,7 +14,12 @@ export async function loadPicture(url, ...canvases) {
     const response = await request(url), boxes = JSON.parse(response.headers.get("Part-Boxes")) ?? {};
     const image = await createImageBitmap(await response.blob());
     for (const canvas of due) {
-      draw(canvas, image, boxes[canvas.className]);
+      const [left, top, right, bottom] = boxes[canvas.className] ?? [0, 0, image.width, image.height];
+      const picture = await createImageBitmap(image, left, top, right - left, bottom - top);
+      canvas.picture?.close();
+      canvas.picture = picture;
+      // A browser skips pixels when it shrinks a canvas to under half its size, and a drone has few of them.
+      draw(canvas, picture, 2 * devicePixelRatio * canvas.clientWidth || Infinity);
       canvas.dataset.shown = url;
     }
     image.close();
@@ -24,16 +29,18 @@ export async function loadPicture(url, ...canvases) {
   }
 }
 
-function draw(canvas, image, [left, top, right, bottom] = [0, 0, image.width, image.height]) {
-  Object.assign(canvas, { width: right - left, height: bottom - top }).getContext("2d").drawImage(image, -left, -top);
+function draw(canvas, picture, maxWidth = Infinity) {
+  const scale = Math.min(maxWidth / picture.width, 1);
+  Object.assign(canvas, { width: Math.ceil(scale * picture.width), height: Math.ceil(scale * picture.height) });
+  Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "high" }).drawImage(picture, 0, 0, canvas.width, canvas.height);
   return canvas;
 }
 
-/** Shows a copy of the pictures that an element holds, over the whole page. */
+/** Shows the pictures that an element holds over the whole page, with all their pixels. */
 export function enlarge(element) {
   const shown = [...element.querySelectorAll("canvas[data-shown]")];
   if (!shown.length) return;
-  $("#viewer").replaceChildren(...shown.map((canvas) => draw(document.createElement("canvas"), canvas)));
+  $("#viewer").replaceChildren(...shown.map(({ picture }) => draw(document.createElement("canvas"), picture)));
   $("#viewer").showModal();
 }
 
