@@ -81,7 +81,7 @@ def test_the_shipped_access_rules_let_video_through(site, broker, tmp_path):
     subprocess.run(["mosquitto_passwd", "-U", tmp_path / "users"], check=True)
     listener = f"listener {(port := free_port())} 127.0.0.1\nprotocol websockets\nsocket_domain ipv4"
     broker.start(f"acl_file {tmp_path}/acl\npassword_file {tmp_path}/users\n{listener}")
-    (tmp_path / "small").mkdir()  # a clip of the usual size takes over 30 s to send to this WebSocket listener
+    (tmp_path / "small").mkdir()  # Mosquitto 2.0.11 passes video to a WebSocket at only 40 kB/s
     record(ClipFolder(tmp_path / "small/clips", 10**8), 45, FLIGHTS, jpeg_packet)
     with (
         serving(f"ws://north-3:secret@127.0.0.1:{port}", tmp_path / "small"),
