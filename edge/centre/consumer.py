@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 _GAP_CHECK_INTERVAL_S = 1.0
 _SEND_INTERVAL_S = 0.01  # of receipts, while messages are read one at a time
+_REPLAYED_PER_BATCH = 50  # a live alert waits for the batch that is being stored
 # Status is sent at QoS 0 so that it never takes an alert's place in the broker's queue.
 _DEFAULT_QOS_BY_TOPIC = {"alerts": 1, "health": 0}
 _ALL_QOS_BY_TOPIC = _DEFAULT_QOS_BY_TOPIC | {"snapshots/+": 1, "availability": 0, "info": 0}
@@ -78,7 +79,7 @@ class Consumer:
         self._confirms = bool(session) and not group
         self._wants_snapshots = self._confirms and everything
         self._parser = MessageParser()
-        self._unread: deque[_Item] = deque()
+        self._replayed: deque[_Item] = deque()  # what replies have brought. It waits behind live messages
         self._unacknowledged: list[_Item] = []
         self._connection_id = 0
         self._gaps_checked_s = time.monotonic()
@@ -99,6 +100,11 @@ class Consumer:
     def tracks_fault(self) -> str | None:
         """Why `tracks` messages and close-ups are being missed while alerts are not, if that is so."""
         return self._stream.fault if self._stream and not self.fault else None
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether alerts that a node has sent again are waiting for a later batch."""
+        return bool(self._replayed)
 
     def require_subscription(self, timeout_s: float = 10.0) -> None:
         """Wait for the broker's first answer, and raise unless it accepts the subscription.
@@ -133,6 +139,8 @@ class Consumer:
         if self._stream and with_tracks:
             items += map(_Item, self._stream.take(limit - len(items)))
         read_up_to_s = items[-1].raw.received_s if items else time.time()
+        if self._replayed:
+            read_up_to_s = min(read_up_to_s, self._replayed[0].raw.received_s)
         with self._session.transaction():
             yield [*(message for item in items for message in self._read(item)), *self._new_gaps(read_up_to_s)]
         for item in items:
@@ -140,7 +148,7 @@ class Consumer:
         items.clear()
         self._subscriber.poll()
         self._log_tracks_fault()
-        is_idle = not self._unread and self._subscriber.inbox.empty()
+        is_idle = not self._replayed and self._subscriber.inbox.empty()
         if self._confirms and (is_idle or time.monotonic() - self._sent_s > _SEND_INTERVAL_S):
             self._receipts.send_due(read_up_to_s)
             self._sent_s = time.monotonic()
@@ -175,14 +183,17 @@ class Consumer:
         return Topics(nodes, probe, replies, self._session.outdated_topics([*nodes, probe, *filter(None, [replies])]))
 
     def _take_arrivals(self, timeout_s: float, limit: int) -> None:
+        items = self._unacknowledged
         with suppress(queue.Empty):
-            while len(self._unacknowledged) < limit:
-                if self._unread:
-                    self._unacknowledged.append(self._unread.popleft())
-                    continue
-                if raw := self._subscriber.inbox.get(not self._unacknowledged, timeout_s):
-                    self._unread += _unpack(raw)
+            while len(items) < limit and len(self._replayed) < WINDOW:
+                raw = self._subscriber.inbox.get(not (items or self._replayed), timeout_s)
+                if raw and (reply := read_reply(raw.topic, raw.payload)):
+                    self._replayed += _unpack(raw, reply)
+                elif raw:
+                    items.append(_Item(raw))
                 timeout_s = 0
+        room = min(limit - len(items), len(self._replayed), _REPLAYED_PER_BATCH)
+        items += [self._replayed.popleft() for _ in range(room)]
 
     def _log_tracks_fault(self) -> None:
         fault = self.tracks_fault
@@ -255,10 +266,8 @@ class Consumer:
         self._subscriber.publish(f"{ROOT}/{node}/requests", receipt.model_dump_json().encode())
 
 
-def _unpack(raw: RawMessage) -> list[_Item]:
-    """Turn a reply into the messages that it holds. Any other message, and a reply that is invalid, stays as it is."""
-    if not (reply := read_reply(raw.topic, raw.payload)):
-        return [_Item(raw)]
+def _unpack(raw: RawMessage, reply: Reply) -> list[_Item]:
+    """Return the messages that a reply holds, and then the reply itself."""
     parts = [("alerts", text.encode()) for text in reply.alerts]
     parts += [(f"snapshots/{track_id}", jpeg) for track_id, jpeg in reply.snapshots.items() if jpeg]
     topic = f"{ROOT}/{node_of(raw.topic)}"

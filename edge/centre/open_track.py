@@ -33,6 +33,7 @@ class OpenTrack:
     alert: Alert  # its latest
     first_s: float
     heard_s: float  # when a message about it last arrived
+    last_seen_s: float = -math.inf
     points: deque[ImagePoint] = field(default_factory=lambda: deque(maxlen=_KEPT))
     bearings: deque[Bearing] = field(default_factory=lambda: deque(maxlen=_KEPT))
     first_point: ImagePoint | None = None
@@ -51,17 +52,14 @@ class OpenTrack:
     is_authorised: bool = False  # a quiet period has covered it
 
     @property
-    def last_seen_s(self) -> float:
-        return self.points[-1].time_s
-
-    @property
     def is_test(self) -> bool:
         return self.alert.event.data.test
 
     def observe(self, seen: AlertData | TrackedObject, view: AlertData | Tracks, time_s: float) -> None:
         """Record where the track was seen, unless it was seen later. An implausible bearing is left out."""
-        if self.points and time_s < self.last_seen_s:
+        if time_s < self.last_seen_s:
             return
+        self.last_seen_s = time_s
         width = max(view.frame_size[0], 1)
         x1, y1, x2, y2 = seen.box
         self.points.append(ImagePoint(time_s, complex(x1 + x2, y1 + y2) / 2 / width))

@@ -11,7 +11,7 @@ from drone_edge.contract import MAX_RANGES, MAX_SESSION_AGE_S, Health, Receipt, 
 
 RECEIPT_INTERVAL_S = 1.0
 REPLY_WAIT_S = 5.0
-# Live alerts wait behind the replies that are on their way, so these two bound their delay.
+# At the broker, live alerts wait behind the replies that are on their way. These two bound that delay.
 MAX_OPEN_REQUESTS = 4
 MAX_MESSAGES = 50
 _TURN_S = 1.0  # after this, a node that has not replied lets another be asked

@@ -43,6 +43,8 @@ class Sequences:
         stream = alert.node, alert.event.data.epoch
         number = alert.event.data.sequence
         now_s = alert.received_s
+        if is_replayed and self._shorten_hole(stream, number):
+            return
         if self._widen(stream, number, number, now_s, is_held=False):
             return
         for hole in self._take_holes(stream, number, number):
@@ -133,6 +135,11 @@ class Sequences:
         row = *stream, min(lowest, first), max(highest, last), filled_s
         self._db.execute("REPLACE INTO streams VALUES (?, ?, ?, ?, ?)", row)
         return True
+
+    def _shorten_hole(self, stream: Stream, number: int) -> bool:
+        """Take a number off the start of a longer hole, and return whether it was there. Replies come in this order."""
+        query = "UPDATE holes SET first = first + 1 WHERE (node, epoch, first) = (?, ?, ?) AND last > first"
+        return bool(self._db.execute(query, (*stream, number)).rowcount)
 
     def _cut(self, stream: Stream, numbers: SequenceRange) -> list[_Hole]:
         """Take a range out of the holes, and return the parts that it covered."""

@@ -87,7 +87,8 @@ class Hub:
             self._store_batch()
             next_batch_s = time.monotonic() + (RETRY_S if self._disk_fault else BATCH_S)
             self._follow_tracks(until_s=next_batch_s)
-            stop.wait(next_batch_s - time.monotonic())
+            if self._disk_fault or not self.parts.consumer.has_backlog:
+                stop.wait(next_batch_s - time.monotonic())
 
     def subscribe(self, listener: Listener) -> None:
         """Send a listener the whole state, and from then on each change."""
