@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 import ssl
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import unquote, urlsplit
@@ -109,6 +109,10 @@ class Broker:
     @property
     def is_encrypted(self) -> bool:
         return self.scheme in ("mqtts", "wss")
+
+    def with_id_suffix(self, suffix: str) -> "Broker":
+        """Return the broker for a program's further connection, as two connections cannot share a client id."""
+        return replace(self, client_id=self.client_id and f"{self.client_id}-{suffix}")
 
     def client(
         self, *, reconnect: bool, client_id: str = "", properties: Properties | None = None, resume: bool = False

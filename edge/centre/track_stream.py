@@ -6,7 +6,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from paho.mqtt.client import MQTTMessage
@@ -28,8 +27,7 @@ class TrackStream:
         self._topics = [(f"{node_topic}/tracks", 0), (f"{node_topic}/close-ups/+", 0)]
         self._connection_fault: str | None = None
         self._dropped_s = -math.inf
-        client_id = broker.client_id and f"{broker.client_id}-tracks"
-        client = self._client = replace(broker, client_id=client_id).client(reconnect=True)
+        client = self._client = broker.with_id_suffix("tracks").client(reconnect=True)
         client.reconnect_delay_set(1, 5)
         client.on_connect = self._on_connect
         client.on_subscribe = lambda _client, _data, _id, reasons, _: self._note_answer(reasons[0])

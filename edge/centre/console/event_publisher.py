@@ -4,7 +4,6 @@ import logging
 import queue
 import sqlite3
 import time
-from dataclasses import replace
 from typing import Any
 
 from paho.mqtt.packettypes import PacketTypes
@@ -43,8 +42,7 @@ class EventPublisher:
         self._qos = 1
         self._properties = Properties(PacketTypes.PUBLISH)
         self._properties.ContentType = ALERT_CONTENT_TYPE
-        client_id = broker.client_id and f"{broker.client_id}-incidents"
-        client = self._client = replace(broker, client_id=client_id).client(reconnect=True)
+        client = self._client = broker.with_id_suffix("incidents").client(reconnect=True)
         client.reconnect_delay_set(1, 5)
         client.on_connect = self._on_connect
         client.on_publish = lambda _client, _data, packet, reason, _: self._answers.put((packet, reason.is_failure))

@@ -3,7 +3,6 @@
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from paho.mqtt.client import MQTT_ERR_SUCCESS, MQTTMessage
@@ -46,8 +45,7 @@ class NodeConnection:
         self._is_open = False
         self._failures = 0
         self._retry_s = 0.0
-        client_id = broker.client_id and f"{broker.client_id}-{purpose}"  # the consumer has the id itself
-        client = self._client = replace(broker, client_id=client_id).client(reconnect=False)
+        client = self._client = broker.with_id_suffix(purpose).client(reconnect=False)
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_message = self._on_message
