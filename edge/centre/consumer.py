@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -141,17 +141,11 @@ class Consumer:
         read_up_to_s = items[-1].raw.received_s if items else time.time()
         if self._replayed:
             read_up_to_s = min(read_up_to_s, self._replayed[0].raw.received_s)
-        with self._session.transaction():
-            yield [*(message for item in items for message in self._read(item)), *self._new_gaps(read_up_to_s)]
-        for item in items:
-            self._subscriber.acknowledge(item.raw)
-        items.clear()
-        self._subscriber.poll()
+        with self._stream.paused() if self._stream and not with_tracks else nullcontext():
+            with self._session.transaction():
+                yield [*(message for item in items for message in self._read(item)), *self._new_gaps(read_up_to_s)]
+            self._confirm(read_up_to_s)
         self._log_tracks_fault()
-        is_idle = not self._replayed and self._subscriber.inbox.empty()
-        if self._confirms and (is_idle or time.monotonic() - self._sent_s > _SEND_INTERVAL_S):
-            self._receipts.send_due(read_up_to_s)
-            self._sent_s = time.monotonic()
 
     def take_tracks(self, limit: int) -> list[Message]:
         """Return some of the `tracks` messages and close-ups that have arrived. This never waits."""
@@ -194,6 +188,17 @@ class Consumer:
                 timeout_s = 0
         room = min(limit - len(items), len(self._replayed), _REPLAYED_PER_BATCH)
         items += [self._replayed.popleft() for _ in range(room)]
+
+    def _confirm(self, read_up_to_s: float) -> None:
+        """Acknowledge the batch to the broker, and send the nodes the receipts that are due."""
+        for item in self._unacknowledged:
+            self._subscriber.acknowledge(item.raw)
+        self._unacknowledged.clear()
+        self._subscriber.poll()
+        is_idle = not self._replayed and self._subscriber.inbox.empty()
+        if self._confirms and (is_idle or time.monotonic() - self._sent_s > _SEND_INTERVAL_S):
+            self._receipts.send_due(read_up_to_s)
+            self._sent_s = time.monotonic()
 
     def _log_tracks_fault(self) -> None:
         fault = self.tracks_fault

@@ -1,11 +1,13 @@
 """A consumer's second connection, for `tracks` messages and close-ups. No alert then waits behind them."""
 
 import math
+import select
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from paho.mqtt.client import MQTTMessage
@@ -15,6 +17,7 @@ from drone_edge.centre.subscriber import RawMessage
 
 MAX_WAITING = 1000  # beyond this the oldest are dropped, as each message soon has a successor
 DROPS_SHOWN_S = 10.0
+MAX_PAUSE_S = 0.5
 
 
 class TrackStream:
@@ -27,6 +30,8 @@ class TrackStream:
         self._topics = [(f"{node_topic}/tracks", 0), (f"{node_topic}/close-ups/+", 0)]
         self._connection_fault: str | None = None
         self._dropped_s = -math.inf
+        self._may_read = threading.Event()
+        self._may_read.set()
         client = self._client = broker.with_id_suffix("tracks").client(reconnect=True)
         client.reconnect_delay_set(1, 5)
         client.on_connect = self._on_connect
@@ -53,6 +58,18 @@ class TrackStream:
         """Remove and return the oldest messages."""
         return [self._waiting.popleft() for _ in range(min(limit, len(self._waiting)))]
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave new messages in the socket during the block, as reading them would compete for Python's lock.
+
+        The reader pauses only once it has caught up, and not for long, so no backlog can grow unseen.
+        """
+        self._may_read.clear()
+        try:
+            yield
+        finally:
+            self._may_read.set()
+
     def close(self) -> None:
         self._client.disconnect()
         self._client.loop_stop()
@@ -63,12 +80,14 @@ class TrackStream:
         else:
             client.subscribe(self._topics)
 
-    def _on_message(self, _client: Any, _data: Any, received: MQTTMessage) -> None:
+    def _on_message(self, client: Any, _data: Any, received: MQTTMessage) -> None:
         was_full = len(self._waiting) == MAX_WAITING
         self._waiting.append(RawMessage.of(received))
         if was_full:
             self._dropped_s = time.monotonic()
         self._on_arrival()
+        if not self._may_read.is_set() and not select.select([client.socket()], [], [], 0)[0]:
+            self._may_read.wait(MAX_PAUSE_S)
 
     def _note_answer(self, reason: Any) -> None:
         self._set_fault(str(reason) if reason.is_failure else None)

@@ -11,14 +11,13 @@ from drone_edge.core.detections import Detections
 from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame
 from drone_edge.core.options import Device
-from drone_edge.inference.cpu.backend import cores
-from drone_edge.inference.cpu.parallel import WORKERS, threads_per_worker
+from drone_edge.inference.cpu.parallel import WORKERS, has_core_for_each_worker, threads_per_worker
 from drone_edge.inference.detector import Detector
 
 
 def can_share_frames(detector: Detector) -> bool:
     """Return whether workers could take turns at frames like the detector's latest."""
-    return detector.is_stateless_on_cpu and cores() >= WORKERS
+    return detector.is_stateless_on_cpu and has_core_for_each_worker()
 
 
 def detect_in_parallel(frames: Iterator[Frame], detector: Detector) -> Iterator[tuple[Frame, Detections]]:

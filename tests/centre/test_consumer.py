@@ -11,6 +11,7 @@ from drone_edge.broker import Broker
 from drone_edge.centre import read_check, sequences, subscriber, track_stream
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Alert, CloseUp, Gap, Unreadable
+from drone_edge.contract import Reply, SequenceRange
 from drone_edge.core.errors import InputError
 from drone_edge.demo.mosquitto import free_port, mosquitto
 from tests.support.centre import NODE, event, health
@@ -82,6 +83,30 @@ def test_a_close_up_ends_the_wait_for_a_batch(broker):
         threading.Timer(0.1, node.publish, (f"drone-edge/{NODE}/close-ups/a", b"\xff\xd8\xff")).start()
         with consumer.batch(timeout_s=600) as messages:
             assert list(map(type, messages)) == [CloseUp]
+
+
+def test_close_ups_still_arrive_while_a_batch_takes_long(broker):
+    broker.start()
+    node = broker.listen("none")
+    with subscribed(broker.url, everything=True) as consumer, consumer.batch(0, with_tracks=False):
+        for name in "ab":
+            node.publish(f"drone-edge/{NODE}/close-ups/{name}", b"\xff\xd8\xff")
+            wait_until(lambda: not consumer._stream.is_empty)
+            assert [close_up.track_id for close_up in consumer.take_tracks(9)] == [name]
+
+
+def test_a_live_alert_goes_ahead_of_those_that_are_sent_again(broker, tmp_path):
+    broker.start()
+    node = broker.listen("none")
+    reply = Reply(alerts=[event(number)[1] for number in range(1, 121)])
+    with subscribed(broker.url, session=tmp_path / "session") as consumer:
+        node.publish(f"drone-edge/{NODE}/replies/{consumer._session.client_id}", reply.model_dump_json())
+        node.publish(*event(121))
+        wait_until(lambda: consumer._subscriber.inbox.qsize() == 2)
+        with consumer.batch() as first:
+            assert consumer.has_backlog
+        assert numbers(first + receive(121 - len(first), consumer)) == [121, *range(1, 121)]
+        assert consumer._session.sequences.stored(NODE, "e", 9) == [SequenceRange(epoch="e", first=1, last=121)]
 
 
 def test_a_broker_that_hangs_up_on_the_tracks_is_named_and_alerts_still_come(broker):

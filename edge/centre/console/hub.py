@@ -36,6 +36,7 @@ MAX_LISTED = 200  # of the waiting, the open and the lately judged incidents, th
 JUDGED_LISTED_S = 600.0
 MAX_CLOSE_UPS = 500
 _TRACKS_AT_ONCE = 20
+_TRACKS_POLL_S = 0.005
 BROKER = "The console's link to its broker"  # people are told of its loss as of a node's
 
 Listener = Callable[[str], None]
@@ -86,9 +87,12 @@ class Hub:
         while not stop.is_set():
             self._store_batch()
             next_batch_s = time.monotonic() + (RETRY_S if self._disk_fault else BATCH_S)
-            self._follow_tracks(until_s=next_batch_s)
-            if self._disk_fault or not self.parts.consumer.has_backlog:
-                stop.wait(next_batch_s - time.monotonic())
+            while time.monotonic() < next_batch_s and not stop.is_set():
+                if self._follow_tracks():
+                    continue
+                if self.parts.consumer.has_backlog and not self._disk_fault:
+                    break
+                stop.wait(_TRACKS_POLL_S)
 
     def subscribe(self, listener: Listener) -> None:
         """Send a listener the whole state, and from then on each change."""
@@ -148,16 +152,17 @@ class Hub:
         else:
             self._pass_on(messages)
 
-    def _follow_tracks(self, until_s: float) -> None:
-        """Take in tracks and close-ups while the next alerts gather, so that those never wait for them."""
-        while time.monotonic() < until_s and (messages := self.parts.consumer.take_tracks(_TRACKS_AT_ONCE)):
-            with self._lock:
-                for message in messages:
-                    self._registry.update(message)
-                    self._manager.airspace.update(message)
-                    if isinstance(message, CloseUp):
-                        self._keep_close_up(message, time.time())
-            self._pass_on(messages)
+    def _follow_tracks(self) -> bool:
+        """Take in a few tracks and close-ups while the next alerts gather, and return whether there were any."""
+        messages = self.parts.consumer.take_tracks(_TRACKS_AT_ONCE)
+        with self._lock:
+            for message in messages:
+                self._registry.update(message)
+                self._manager.airspace.update(message)
+                if isinstance(message, CloseUp):
+                    self._keep_close_up(message, time.time())
+        self._pass_on(messages)
+        return bool(messages)
 
     def _pass_on(self, messages: list[Message]) -> None:
         for message in messages:

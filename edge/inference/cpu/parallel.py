@@ -18,6 +18,10 @@ WORKERS = 2  # one keeps the processor busy while the other is between two runs 
 _second_thread = ThreadPoolExecutor(1, "CPU worker")
 
 
+def has_core_for_each_worker() -> bool:
+    return cores() >= WORKERS
+
+
 def threads_per_worker() -> int:
     """Return the size of a session that `WORKERS` threads run at once. Each of them joins in the network's work."""
     return cores() - WORKERS + 1
@@ -30,7 +34,7 @@ class ParallelCpuBackend(CpuBackend):
         super().__init__(model, size, stopwatch, is_paired=is_paired)
         self._model = model
         self._size = size
-        self._can_share = cores() >= WORKERS and (is_paired or not model.spec.states)
+        self._can_share = has_core_for_each_worker() and (is_paired or not model.spec.states)
 
     def infer(
         self,
