@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2 in the frame's pixels
+Row = tuple[float, float, float, float, float, float]  # a box, its score and its class id
 
 
 class Detection(NamedTuple):

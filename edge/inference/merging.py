@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drone_edge.core.detections import Box, clamp, overlapping_pairs, side_px
+from drone_edge.core.detections import Box, Row, areas, clamp, overlapping_pairs, overlaps, side_px
 from drone_edge.inference.scan import Canvas, Plan
 from drone_edge.model.spec import Size
 from drone_edge.plugins.preprocess import Rect, Region
 
 _TILE_SEAM_PX = 2
 _CROP_SEAM_PX = 6
+_SAME_OBJECT = 0.25  # the fraction of a box that another must cover
 _SPECK_PX = 32  # on the canvas. In a shrunk view, a smaller box is fine detail that an unscaled view shows better
 
 
@@ -62,6 +63,16 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
     kept = sorted(mapped, key=attrgetter("score"), reverse=True)
     found = [(*each.box, each.score, each.class_id) for each in kept if not each.is_candidate]
     return MergedRows(np.array(found, np.float32).reshape(-1, 6), [each.box for each in kept if each.is_candidate])
+
+
+def add_predicted(found: np.ndarray, predicted_rows: Sequence[Row]) -> np.ndarray:
+    """Add the predicted rows of tracks that had no crop, unless another region has shown the same object."""
+    if not predicted_rows:
+        return found
+    predicted = np.array(predicted_rows, np.float32)
+    is_found = (overlaps(predicted[:, :4], found[:, :4]) > _SAME_OBJECT * areas(predicted)[:, None]).any(axis=1)
+    rows = np.concatenate([found, predicted[~is_found]])
+    return rows[np.argsort(-rows[:, 4], kind="stable")]
 
 
 def _regions_under(box: Box, canvas: Canvas) -> list[Region]:
@@ -119,7 +130,7 @@ def _suppresses(better: _FrameBox, worse: _FrameBox) -> bool:
         return False
     shared = _overlap(better.box, worse.box)
     smaller, larger = sorted((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (better.box, worse.box))
-    return shared > 0.25 * smaller and (worse.penalty > 0 or shared > 0.1 * larger)
+    return shared > _SAME_OBJECT * smaller and (worse.penalty > 0 or shared > 0.1 * larger)
 
 
 def _corners(rect: Rect) -> Box:

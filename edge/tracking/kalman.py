@@ -18,6 +18,7 @@ class KalmanFilter:
     velocity: complex = 0j
     covariance: float = 0.0
     velocity_variance: float = INITIAL_SPEED_PX_S**2
+    innovation: complex = 0j  # how far the latest measurement was from its prediction
 
     def predict(self, seconds: float) -> None:
         """Move the state forward in time."""
@@ -30,7 +31,7 @@ class KalmanFilter:
 
     def update(self, measurement: complex, variance: float) -> None:
         """Correct the state with a measured position."""
-        innovation = measurement - self.position
+        innovation = self.innovation = measurement - self.position
         innovation_variance = self.position_variance + variance
         self.position += innovation * self.position_variance / innovation_variance
         self.velocity += innovation * self.covariance / innovation_variance

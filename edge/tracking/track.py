@@ -18,12 +18,14 @@ class HitCount:
     """Counts a track's detections, and the frames that have passed since the last one."""
 
     hits: int = 0
+    streak: int = 0  # the hits in a row, up to the last
     misses: int = 0
     first_hit_s: float = math.inf
     last_hit_s: float = math.inf
 
     def add_hit(self, time_s: float) -> None:
         self.hits += 1
+        self.streak = 1 if self.misses > 1 else self.streak + 1
         self.misses = 0
         self.first_hit_s = min(self.first_hit_s, time_s)
         self.last_hit_s = time_s
@@ -48,6 +50,7 @@ class Track:
     class_scores: dict[int, float] = field(default_factory=dict)
     detected_s: float = 0.0
     latest_score: float = 0.0
+    latest_match: tuple[float, float] = (0.0, 0.0)  # the score and the class id of its last box, even if that was faint
     crop_due_s: float = -math.inf  # the focus scan spends no crop on the track before this time
     priority: float = 0.5  # how likely it is to be a drone. A full tracker drops the lowest, and never an infinite one
 

@@ -66,11 +66,12 @@ class Tracker:
             matched = matches.get(index)
             is_faint = index >= clear_count
             if matched not in dropped and (track := self._follow(matched, boxes[row], is_faint)):
+                score, class_id = rows[row][4:]
+                track.latest_match = score, class_id
                 track.matched.add_hit(time_s)
                 if is_faint:
                     tracks_by_faint_row[row - len(detections)] = track
                 else:
-                    score, class_id = rows[row][4:]
                     track.add_score(int(class_id), score, time_s, frame_s)
                     tracks_by_row[row] = track
         return TrackerUpdate(tracks_by_row, tracks_by_faint_row, duplicates, ended)

@@ -51,7 +51,7 @@ def test_a_lost_alert_is_looked_for_more_often_than_a_stale_track():
 
 
 def watch(labels, contrast, frames):
-    """Return the alerts on a swarm whose score is `contrast` out of 255, and the canvases that a frame takes."""
+    """Return the last result on a swarm whose score is `contrast` out of 255, and the canvases that a frame takes."""
     model = contrast_model()
     model = Model.from_graph(model.graph(), model.spec.model_copy(update={"labels": labels, "alert_confidence": 0.3}))
     with Pipeline(model, device="cpu", verifier="off", require_drone_class=False) as pipeline:
@@ -60,16 +60,16 @@ def watch(labels, contrast, frames):
             for x, y in SWARM + number:
                 pixels[y : y + 4, x : x + 4] += contrast
             result = pipeline.process_frame(frame_of(pixels, number))
-        return result.open_alerts, pipeline.detector.canvases_per_frame
+        return result, pipeline.detector.canvases_per_frame
 
 
 def test_every_drone_of_a_faint_swarm_alerts_in_turn():
-    alerts, _ = watch(("drone",), contrast=100, frames=130)
-    found = centres(np.array([alert.box for alert in alerts]))
+    result, _ = watch(("drone",), contrast=100, frames=130)
+    found = centres(np.array([alert.box for alert in result.open_alerts]))
     assert len(found) == len(SWARM)
     assert (np.abs(found[:, None] - (SWARM + 131)).max(axis=2) < 10).any(axis=0).all()
 
 
 def test_a_faint_flock_costs_little_and_a_clear_one_is_followed_whole():
     assert watch(("bird",), contrast=100, frames=20)[1] < 2
-    assert watch(("bird",), contrast=200, frames=20)[1] > 2.5
+    assert len(watch(("bird",), contrast=200, frames=20)[0].tracks) == len(SWARM)

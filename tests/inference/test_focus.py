@@ -10,7 +10,7 @@ from drone_edge.core.options import Scan
 from drone_edge.core.zones import Zoning
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.focus.crops import CropChooser
+from drone_edge.inference.focus.crops import MIN_WIDTH_PX, CropChooser
 from drone_edge.inference.focus.planner import Planner
 from drone_edge.inference.scan import choose_scan, plan_scan
 from drone_edge.model.file import load_model
@@ -200,7 +200,7 @@ def test_a_flock_is_followed_whole_at_a_cost_that_is_reported_and_capped(spacing
     paths = [flock + 2 * n for n in range(16)]
     found, detector = watch(map(sky, paths))
     assert all(map(is_exactly, found, paths))
-    assert 3 < detector.canvases_per_frame <= len(detector.plan(HD).canvases)
+    assert 2 < detector.canvases_per_frame <= len(detector.plan(HD).canvases)
     assert detector.is_busy == (spacing == 70)
 
 
@@ -225,3 +225,30 @@ def test_a_temporal_model_pairs_a_canvas_with_the_same_regions_of_the_earlier_fr
         scores, feed["earlier"] = session.run(["scores", "features"], feed)
     assert plan.is_packed
     np.testing.assert_array_equal(heads[0][1], scores[0])
+
+
+def flock(number, count):
+    """The places of some spots that fly straight, each at its own speed."""
+    index = np.arange(count)
+    return np.stack([150 + index % 8 * 200 + number * (1 + index % 3), 150 + index // 8 * 250 + number], axis=1)
+
+
+@pytest.mark.parametrize(("count", "fps", "fraction"), [(24, 30, 0.5), (24, 10, 1), (4, 30, 1)])
+def test_among_many_tracks_the_steady_ones_get_a_crop_on_every_second_frame(count, fps, fraction):
+    detector = Detector(MODEL, device="cpu")
+    has_crop = []
+    for number in range(20):
+        spots = flock(number, count)
+        assert is_exactly(centres(detector.detect(frame_of(sky(spots), number, fps)).boxes), spots)
+        regions = [region for canvas in detector.last_plan.canvases for region in canvas]
+        crops = corners(region.source for region in regions if region.target.width == MIN_WIDTH_PX)
+        has_crop.append(overlaps(crops, np.c_[spots, spots + 4]).any(axis=0))
+    assert np.mean(has_crop[10:]) == pytest.approx(fraction, abs=0.1)
+    assert np.logical_or(has_crop[10:-1], has_crop[11:]).all()
+
+
+@pytest.mark.parametrize("last", [11, 12])
+def test_a_track_is_predicted_for_only_one_frame_after_its_object_has_gone(last):
+    found, _ = watch(sky(flock(number, 24 if number <= last else 0)) for number in range(last + 3))
+    before, predicted, after = map(len, found[last:])
+    assert before == 24 > predicted > after == 0

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from drone_edge.tracking.track import Track
 
@@ -19,6 +19,11 @@ LOST_EVERY_FRAMES = 3
 STALE_AFTER_MISSES = 30
 STALE_EVERY_FRAMES = 9
 
+# Among more tracks than this, the steady ones get a crop on every second frame, and are predicted in between.
+MAX_TRACKS_IN_EVERY_FRAME = 4
+STEADY_HITS = 5  # in a row
+MAX_PREDICTED_S = 0.07  # at a lower frame rate, every box is measured
+
 # What a doubtful track is worth, beside its priority.
 _SCORE_WEIGHT = 0.25
 _FAINT_WORTH = 0.05
@@ -33,6 +38,19 @@ def choose_tracks(tracks: Sequence[Track], time_s: float, megapixels: float) -> 
             (certain if _always_gets_crop(track) else doubtful).append(track)
     budget = max(TRACKS_PER_MEGAPIXEL * megapixels - len(certain), MIN_DOUBTFUL_PER_MEGAPIXEL * megapixels)
     return certain + heapq.nlargest(math.ceil(budget), doubtful, key=_worth)
+
+
+def choose_predicted(tracks: Collection[Track], frame_number: int, elapsed_s: float) -> list[Track]:
+    """Return those of the chosen tracks that can do without their crop in this frame."""
+    if len(tracks) <= MAX_TRACKS_IN_EVERY_FRAME or elapsed_s > MAX_PREDICTED_S:
+        return []
+    return [track for track in tracks if (track.number + frame_number) % 2 and _is_steady(track)]
+
+
+def _is_steady(track: Track) -> bool:
+    """Return whether a track was found in each of the last frames, and last where it was expected."""
+    is_followed = track.matched.streak >= STEADY_HITS and not track.matched.misses
+    return is_followed and abs(track.kalman.innovation) ** 2 <= track.measurement_variance
 
 
 def _is_due(track: Track, time_s: float) -> bool:

@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from drone_edge.core.detections import Box
-from drone_edge.inference.focus.budget import choose_tracks
+from drone_edge.core.detections import Box, Row
+from drone_edge.inference.focus.budget import choose_predicted, choose_tracks
 from drone_edge.inference.focus.crops import MIN_WIDTH_PX, Crop, CropChooser
 from drone_edge.inference.focus.motion import MotionDetector
 from drone_edge.inference.focus.packing import Packer
@@ -39,6 +39,8 @@ class Planner:
         self._time_s = -math.inf
         self._overview_s = -math.inf
         self._last_plan = tiles
+        self._frame_number = 0
+        self.predicted_rows: list[Row] = []  # of the tracks that the latest plan leaves out
 
     @property
     def is_busy(self) -> bool:
@@ -51,10 +53,12 @@ class Planner:
         """
         elapsed_s = time_s - self._time_s
         self._time_s = time_s
+        self._frame_number += 1
         if elapsed_s < math.inf and (packer := self._pack(self._wanted_crops(tracks, changes, elapsed_s, step))):
             self._last_plan = Plan(self._tiles.size, packer.canvases, is_packed=True)
         else:
             self._last_plan = self._tiles
+            self.predicted_rows = []
             self._sweep.backlog_px = 0
             self._overview_s = time_s
         return self._last_plan
@@ -71,20 +75,30 @@ class Planner:
     ) -> list[Crop]:
         # Frames dropped behind a costly plan say nothing of the next wait. Or one tiled frame would call for another.
         self._sweep.advance(elapsed_s, elapsed_s / min(step, len(self._last_plan.canvases)))
-        known = self._track_boxes(tracks, elapsed_s) + self._candidates
+        boxes = self._track_boxes(tracks, elapsed_s)
+        steady = choose_predicted(boxes, self._frame_number, elapsed_s)
+        predicted = [track for track in steady if self._is_inside(boxes[track])]
+        self.predicted_rows = [(*boxes.pop(track), *track.latest_match) for track in predicted]
         moved = [] if changes is None else self._motion.boxes(changes, elapsed_s, _CELLS_PER_CROP * self._max_crops)
         chooser = CropChooser(self._frame_size, self._tiles.size)
-        crops = [*chooser.crops_around(known), *islice(chooser.crops_around(moved), self._max_crops)]
+        crops = list(chooser.crops_around([*boxes.values(), *self._candidates]))
+        chooser.leave_out(row[:4] for row in self.predicted_rows)  # their own motion must not earn them a crop
+        crops += islice(chooser.crops_around(moved), self._max_crops)
 
         weight = min(elapsed_s / BUSY_MEMORY_S, 1)
         self._cropped_fraction += (_pixels(crops) / self._masked.size - self._cropped_fraction) * weight
         return crops + self._overview()
 
-    def _track_boxes(self, tracks: Sequence[Track], elapsed_s: float) -> list[Box]:
-        """Return the predicted boxes of the tracks that get a crop, and are inside the frame."""
+    def _track_boxes(self, tracks: Sequence[Track], elapsed_s: float) -> dict[Track, Box]:
+        """Return the predicted box of each track that is worth a crop, and has not left the frame."""
         width, height = self._frame_size
-        boxes = (track.predicted_box(elapsed_s) for track in choose_tracks(tracks, self._time_s, self._megapixels))
-        return [box for box in boxes if box[2] > 0 and box[3] > 0 and box[0] < width and box[1] < height]
+        chosen = choose_tracks(tracks, self._time_s, self._megapixels)
+        boxes = ((track, track.predicted_box(elapsed_s)) for track in chosen)
+        return {track: box for track, box in boxes if box[2] > 0 and box[3] > 0 and box[0] < width and box[1] < height}
+
+    def _is_inside(self, box: Box) -> bool:
+        width, height = self._frame_size
+        return box[0] >= 0 and box[1] >= 0 and box[2] <= width and box[3] <= height
 
     def _overview(self) -> list[Crop]:
         """Now and then, return the whole frame shrunk. It shows objects that are too large to tell from a part."""
