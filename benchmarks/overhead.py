@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from benchmarks.speed import run_ours
+from benchmarks.speed import Run, take_turns, turns_of_ours
 from drone_edge.camera.recording import read_frames
 from drone_edge.core.options import Scan
 from drone_edge.inference.cpu.backend import cores
@@ -37,7 +37,8 @@ def main() -> None:
     args = parser.parse_args()
     print("| Video | End to end, fps | Bare runtime, fps | Share |\n|---|---|---|---|")
     for video in args.videos:
-        ours = run_ours(video, "--model", args.model, "--scan", "whole")
+        ours = Run()
+        take_turns(turns_of_ours(ours, video, "--model", args.model, "--scan", "whole"))
         bare_s = bare_seconds(args.model, video)
         print(f"| {video.stem} | {1 / ours.seconds:.1f} | {1 / bare_s:.1f} | {bare_s / ours.seconds:.0%} |")
 

@@ -1,7 +1,7 @@
 """Run a peer on every few frames of a video: python peers.py NAME MODEL.onnx VIDEO EVERY
 
-Prints each frame's boxes, and its seconds a frame, as JSON. This file needs only the peers, which are AGPL or depend on
-what is, so it can run in an environment of their own.
+After each of those frames, it prints the boxes and its mean seconds a frame as JSON, and waits for a line of input.
+This file needs only the peers, which are AGPL or depend on what is, so it can run in an environment of their own.
 """
 
 import json
@@ -59,12 +59,16 @@ def sahi(model: str, size: tuple[int, int]) -> Predict:
     return predict
 
 
+def report(number: int, boxes: list[list[float]], seconds: float) -> None:
+    print(json.dumps({"frame": number, "boxes": boxes, "seconds": seconds}), flush=True)
+    sys.stdin.readline()
+
+
 def main(name: str, model: str, video: str, every: str) -> None:
     capture = cv2.VideoCapture(video)
-    boxes = {}
     frame = capture.read()[1]
     predict = {"Ultralytics": ultralytics, "OpenVINO": openvino, "SAHI": sahi}[name](model, frame.shape[1::-1])
-    predict(frame)
+    report(0, predict(frame), 0)
     decoding_s = predicting_s = 0.0
     for number in range(1, sys.maxsize):
         started = time.perf_counter()
@@ -74,11 +78,10 @@ def main(name: str, model: str, video: str, every: str) -> None:
             break
         decoding_s += decoded - started
         if number % int(every) == 0:
-            boxes[number] = predict(frame)
+            boxes = predict(frame)
             predicting_s += time.perf_counter() - decoded
-    # With OpenVINO, Ultralytics decodes the next frame while it waits.
-    seconds = predicting_s / len(boxes) + (name != "OpenVINO") * decoding_s / number
-    print(json.dumps({"seconds": seconds, "boxes": boxes}))
+            # With OpenVINO, Ultralytics decodes the next frame while it waits.
+            report(number, boxes, (predicting_s * int(every) + (name != "OpenVINO") * decoding_s) / number)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,16 @@ The peers are no dependency of ours. Install ultralytics, sahi and openvino else
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 
@@ -23,6 +27,7 @@ from drone_edge.core.detections import centres
 PEERS = ("SAHI", "Ultralytics", "OpenVINO")
 OURS = ("drone-edge", "drone-edge, starter")
 FIRST_SCORED = 30  # a second in
+TURN_FRAMES = 20
 
 
 @dataclass
@@ -32,34 +37,67 @@ class Run:
     boxes: dict[int, list[list[float]]] = field(default_factory=dict)
 
 
-def lines_of(run: Run, *command: str | Path) -> Iterator[str]:
-    """Yield a command's output as it comes. Its peak resident memory goes into `run`."""
+@contextmanager
+def started(run: Run, *command: str | Path) -> Iterator[subprocess.Popen[str]]:
+    """Start a command, and wait for its end after the block. Its peak resident memory goes into `run`."""
     environment = os.environ | {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
-        yield from process.stdout or ()
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, bufsize=1, env=environment) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()  # it may be stopped
+            raise
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command[0]} failed")
     run.megabytes = usage.ru_maxrss * 1024 / 1e6
 
 
-def run_ours(video: Path, *options: str | Path) -> Run:
-    """Time `detect` from its first frame's line to its last, so that decoding, tracking and printing all count."""
-    run = Run()
+def turns_of_ours(run: Run, video: Path, *options: str | Path) -> Iterator[None]:
+    """Time `detect` from its first frame's line to its last, so that decoding, tracking and printing all count.
+
+    The process is stopped between its turns.
+    """
     command = (Path(sys.executable).with_name("drone-edge"), "detect", video, "--json", "--device", "cpu")
-    lines = [(time.perf_counter(), line) for line in lines_of(run, *command, *options) if '"kind": "frame"' in line]
-    run.seconds = (lines[-1][0] - lines[0][0]) / (len(lines) - 1)
-    run.boxes = {n: [found["box"] for found in json.loads(line)["detections"]] for n, (_, line) in enumerate(lines)}
-    return run
+    seconds = since_s = 0.0
+    with started(run, *command, *options) as process:
+        for number, line in enumerate(line for line in process.stdout or () if '"kind": "frame"' in line):
+            seconds += time.perf_counter() - since_s if number else 0
+            if number % TURN_FRAMES == 0:
+                os.kill(process.pid, signal.SIGSTOP)
+                yield
+                os.kill(process.pid, signal.SIGCONT)
+            since_s = time.perf_counter()
+            run.boxes[number] = [found["box"] for found in json.loads(line)["detections"]]
+    run.seconds = seconds / (len(run.boxes) - 1)
 
 
-def run_peer(python: str, name: str, model: Path, video: Path, every: int) -> Run:
-    run = Run()
-    *_, line = lines_of(run, python, Path(__file__).with_name("peers.py"), name, model, video, str(every))
-    result = json.loads(line)
-    run.seconds = result["seconds"]
-    run.boxes = {int(number): boxes for number, boxes in result["boxes"].items()}
-    return run
+def turns_of_peer(run: Run, python: str, name: str, model: Path, video: Path, every: int) -> Iterator[None]:
+    with started(run, python, Path(__file__).with_name("peers.py"), name, model, video, str(every)) as process:
+        for result in (json.loads(line) for line in process.stdout or () if line.startswith("{")):
+            run.seconds = result["seconds"]
+            run.boxes[result["frame"]] = result["boxes"]
+            if result["frame"] % TURN_FRAMES < every:
+                yield
+            print(file=process.stdin)
+
+
+def take_turns(*pipelines: Iterator[None]) -> None:
+    """Run the pipelines to their ends, a few frames of each in turn. A change in the cores' speed then hits all."""
+    for _ in zip_longest(*pipelines):
+        pass
+
+
+def run_pipelines(video: Path, args: argparse.Namespace) -> dict[str, Run]:
+    options: dict[str, list[str]] = {OURS[0]: ["--model", str(args.peer_model)], OURS[1]: []}
+    if args.tiles:
+        options[f"{OURS[1]}, tiles"] = ["--scan", "tiles"]
+    runs = {name: Run() for name in (*options, *args.peers)}
+    take_turns(
+        *(turns_of_peer(runs[name], args.peer_python, name, args.peer_model, video, args.every) for name in args.peers),
+        *(turns_of_ours(runs[name], video, *options[name]) for name in options),
+    )
+    return runs
 
 
 def score(run: Run, clip: Clip, every: int) -> np.ndarray:
@@ -83,12 +121,8 @@ def main() -> None:
     print("| Videos | Pipeline | fps | Recall | Precision | MB | Ours is | Starter is |\n" + "|---" * 8 + "|")
     for labels in args.labels:
         clips = read_set(labels)
-        runs = {"drone-edge": [run_ours(clip.path, "--model", args.peer_model) for clip in clips]}
-        for name in args.peers:
-            runs[name] = [run_peer(args.peer_python, name, args.peer_model, clip.path, args.every) for clip in clips]
-        runs["drone-edge, starter"] = [run_ours(clip.path) for clip in clips]
-        if args.tiles:
-            runs["drone-edge, starter, tiles"] = [run_ours(clip.path, "--scan", "tiles") for clip in clips]
+        by_clip = [run_pipelines(clip.path, args) for clip in clips]
+        runs = {name: [each[name] for each in by_clip] for name in by_clip[0]}
         fps = {name: len(clips) / sum(run.seconds for run in each) for name, each in runs.items()}
         for name, each in runs.items():
             counts = np.sum([score(run, clip, args.every) for run, clip in zip(each, clips, strict=True)], axis=0)
