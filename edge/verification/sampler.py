@@ -17,6 +17,8 @@ from drone_edge.verification.crops import has_colour, view_px
 SAMPLE_EVERY_S = 0.09
 CROPS = 4  # how many of a track's latest crops the verifier is shown
 PATH_SAMPLES = 64  # and how many of its latest waypoints
+_OTHER_SIZE = 2.0
+_OTHER_PLACE_SPANS = 4.0
 _DAY_LEVEL = 80  # a thermal image in false colour has a dark sky
 
 Cropper = Callable[[np.ndarray], np.ndarray]  # `track_crops` for one image
@@ -85,6 +87,12 @@ class TrackHistory:
         for array, newest in ((self.path, sample.waypoint), (self._centres, sample.blob.centre)):
             array[:-1] = array[1:]
             array[-1] = newest
+
+    def is_of_another_object(self, sample: TrackSample) -> bool:
+        """Return whether a sample is of something much larger and far away, as when a lost track takes a newcomer."""
+        span_px = sample.blob.span_px
+        distance_px = abs(sample.blob.centre - self._centres[-1])
+        return span_px > _OTHER_SIZE * self.span_px and distance_px > _OTHER_PLACE_SPANS * span_px
 
     @property
     def sampled_s(self) -> float:

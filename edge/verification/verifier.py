@@ -85,7 +85,8 @@ class Verifier:
         for track, sample in zip(tracks, samples, strict=True):
             if sample.blob.contrast < MIN_CONTRAST:
                 continue
-            if logits := self._logits.get(track):
+            logits = self._logits.get(track)
+            if logits and not logits.history.is_of_another_object(sample):
                 logits.history.add(sample)
             else:
                 logits = self._logits[track] = ClassLogits(TrackHistory(sample))

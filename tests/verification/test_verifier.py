@@ -12,9 +12,11 @@ from drone_edge.core.options import Sensitivity
 from drone_edge.model.file import STARTER
 from drone_edge.pipeline import Pipeline
 from drone_edge.synthetic import shapes
+from drone_edge.tracking.kalman import KalmanFilter
+from drone_edge.tracking.track import Track
 from drone_edge.verification import network, verifier
-from tests.support.models import bright_box_model
-from tests.support.scenes import SIZE, SKY, bird, crossing, drone, film
+from tests.support.models import bright_box_model, frame_of
+from tests.support.scenes import SIZE, SKY, arrays, bird, crossing, drone, film
 
 AIRPLANE = shapes.draw(shapes.airplane(np.random.default_rng(0)), shapes.View(0.6, 0.6))
 
@@ -61,6 +63,18 @@ def test_a_drone_that_hovers_for_a_minute_is_one_alert(arrives_s):
     results = by_starter(frames)
     assert [alert.kind for alert in raised(results)] == ["new"]
     assert results[-1].detections.rows[:, 4:].tolist() == [[pytest.approx(1, abs=0.15), 0]]
+
+
+@pytest.mark.parametrize(("side", "x", "samples"), [(30, 200, 1), (8, 200, 6), (30, 70, 6)])
+def test_a_track_that_jumps_to_a_larger_object_is_judged_anew(side, x, samples):
+    track = Track("test", 1, (0, 0, 0, 0), KalmanFilter(0j, 0), class_scores={0: 1.0})
+    with Pipeline(device="cpu") as pipeline:
+        judge = verifier.Verifier(pipeline.policy, pipeline.verifier_network)
+        for number, (side_px, x_px) in enumerate([(8, 60)] * 5 + [(side, x)]):
+            (pixels,) = arrays(drone, 1, fps=1, place=lambda _, x_px=x_px: (x_px, 90), side=side_px)
+            track.box = x_px - side_px, 90 - side_px, x_px + side_px, 90 + side_px
+            judge.observe([track], frame_of(pixels, number, fps=10))
+    assert judge.classify(track).evidence.samples == samples
 
 
 def test_an_alert_ends_when_its_track_proves_to_be_a_bird():
