@@ -243,7 +243,8 @@ class Consumer:
         for held in health.log:
             self._session.sequences.record_held(node, held, raw.received_s)
         if raw.connection_id == self._subscriber.connection_id:
-            self._subscriber.check.note_delivered(node, health.run_id, health.delivered)
+            age_s = max(time.time() - raw.received_s, 0)
+            self._subscriber.check.note_delivered(node, health.run_id, health.delivered, age_s)
 
     def _note_reply(self, node: str, reply: Reply, received_s: float) -> Iterator[Gap]:
         sequences = self._session.sequences

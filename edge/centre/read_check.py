@@ -20,7 +20,7 @@ class ReadCheck:
         self._probed_s = -math.inf
         self._doubted_s = math.inf  # when the first probe was sent that no message has followed
         self._hidden_s = -math.inf
-        self._delivered: dict[str, tuple[str | None, int]] = {}  # by each node's last report: its run, and its count
+        self._delivered: dict[str, tuple[str | None, float]] = {}  # by each node's last report: its run and count
 
     @property
     def is_probe_due(self) -> bool:
@@ -45,7 +45,7 @@ class ReadCheck:
         if now - self._doubted_s > PROBE_WAIT_S:
             return "it cannot read: neither its own probe nor any node's message has come; check the broker's ACL"
         if self._hidden_s > self._alert_s and now - self._hidden_s < HIDDEN_SHOWN_S:
-            return "it cannot read alerts: a node has sent some that have not come; check the broker's ACL"
+            return "some alerts that a node sent have not come: the broker has lost them, or its ACL hides them"
         return None
 
     def note_probe(self) -> None:
@@ -60,9 +60,13 @@ class ReadCheck:
         if is_alert:
             self._alert_s = self._message_s
 
-    def note_delivered(self, node: str, run_id: str | None, count: int) -> None:
-        """Take a node's count of the alerts that the broker has accepted, from a report that is not retained."""
+    def note_delivered(self, node: str, run_id: str | None, count: int, age_s: float) -> None:
+        """Take a node's count of the alerts that the broker has accepted, from a live report that arrived `age_s` ago.
+
+        The first report is not compared. A node that reconnects repeats one that may be older than this connection.
+        """
         earlier_run_id, earlier_count = self._delivered.get(node, (None, math.inf))
-        self._delivered[node] = run_id, count
-        if run_id == earlier_run_id and count > earlier_count and time.monotonic() - self._alert_s > _ALERT_MARGIN_S:
-            self._hidden_s = time.monotonic()
+        self._delivered[node] = run_id, (count if node in self._delivered else math.inf)
+        arrived_s = time.monotonic() - age_s
+        if run_id == earlier_run_id and count > earlier_count and arrived_s - self._alert_s > _ALERT_MARGIN_S:
+            self._hidden_s = arrived_s

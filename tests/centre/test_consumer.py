@@ -2,8 +2,10 @@ import json
 import signal
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from getpass import getuser
+from types import SimpleNamespace
 
 import pytest
 
@@ -257,10 +259,36 @@ def test_an_acl_that_hides_only_alerts_is_noticed(broker, tmp_path):
     _, url = start_with_acl(broker, tmp_path, "topic readwrite #\ntopic deny drone-edge/+/+/alerts")
     node = broker.listen("none")
     with subscribed(url) as consumer:
-        for message in (health(delivered=0), event(1), health(delivered=1)):
+        for message in (health(delivered=0), health(delivered=0), event(1), health(delivered=1)):
+            node.publish(*message)
+        receive(3, consumer)
+        assert "the broker has lost them, or its ACL hides them" in consumer.fault
+
+
+def test_a_report_that_a_node_repeats_as_it_reconnects_shows_no_hidden_alert(broker):
+    broker.start()
+    node = broker.listen("none")
+    before_the_alert = health(delivered=0)
+    node.publish(*event(1))
+    with subscribed(broker.url) as consumer:
+        for message in (before_the_alert, health(delivered=1)):
             node.publish(*message)
         receive(2, consumer)
-        assert "it cannot read alerts" in consumer.fault
+        assert consumer.fault is None
+
+
+def test_alerts_that_have_waited_to_be_read_are_not_taken_for_hidden(broker, monkeypatch):
+    broker.start()
+    node = broker.listen("none")
+    with subscribed(broker.url) as consumer:
+        for message in (health(delivered=0), health(delivered=0), event(1), health(delivered=1)):
+            node.publish(*message)
+        wait_until(lambda: consumer._subscriber.inbox.qsize() == 4)
+        later = SimpleNamespace(time=lambda: time.time() + 60, monotonic=lambda: time.monotonic() + 60)
+        for module in ("consumer", "read_check"):
+            monkeypatch.setattr(f"drone_edge.centre.{module}.time", later)
+        receive(4, consumer)
+        assert consumer.fault is None
 
 
 def test_a_consumer_that_may_only_read_has_its_proof_from_a_node(broker, tmp_path, caplog, monkeypatch):
