@@ -21,7 +21,7 @@ from drone_edge.centre.messages import Snapshot
 from drone_edge.core.errors import InputError
 from drone_edge.core.image import ImageBuffer
 from drone_edge.evidence.snapshots import snapshot
-from tests.support.centre import OfflineConsole, box_of, event, plan, sight, square
+from tests.support.centre import OfflineConsole, alert, box_of, event, plan, sight, square
 
 WEST, EAST = (-150, 0, 0), (150, 0, 0)
 JPEG = snapshot(ImageBuffer.from_array(np.full((1080, 1920, 3), 150, np.uint8)), (812, 203, 829, 212))
@@ -217,6 +217,15 @@ def test_people_are_told_once_and_again_if_nobody_answers(console, verdict, expe
         console.act("judge", 1, verdict)
     console.wait(200)
     assert [notice.kind for notice in console.notices] == expected
+
+
+def test_people_are_told_of_a_flight_that_waited_for_the_disk(console):
+    then_s = console.now_s - 60
+    console.receive(
+        *(alert(n, kind, time_s=then_s, received_s=then_s, track_id="t") for n, kind in enumerate(("new", "end")))
+    )
+    console.wait(10)
+    assert [notice.kind for notice in console.notices] == ["incident"]
 
 
 def test_in_a_flood_the_sites_take_turns_and_each_gets_its_fix(console, monkeypatch):

@@ -66,7 +66,8 @@ class Announcer:
         is_wanted = incident.verdict in (None, "acknowledged") and severity > incident.notified_severity
         if not (self._notifier and is_wanted):
             return False
-        has_waited = abs(now_s - incident.opened_s) >= NOTICE_WAIT_S
+        # An incident that closes gets no later turn. It closes at once if its alerts have waited for the disk.
+        has_waited = abs(now_s - incident.opened_s) >= NOTICE_WAIT_S or not incident.is_open
         return has_waited or bool(incident.fix and self._store.picture(incident.id))
 
     def _add_event(self, kind: IncidentKind, incident: Incident, now_s: float, merged_into: int | None = None) -> None:
