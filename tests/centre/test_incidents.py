@@ -16,6 +16,7 @@ from drone_edge.centre.console import incident_manager
 from drone_edge.centre.console.incident_export import write_export
 from drone_edge.centre.console.quiet import QuietRequest, QuietTerms
 from drone_edge.centre.console.record import IncidentRecord
+from drone_edge.centre.console.videos import Video
 from drone_edge.centre.incidents import IncidentEvent
 from drone_edge.centre.messages import Snapshot
 from drone_edge.core.errors import InputError
@@ -393,6 +394,15 @@ def test_an_export_stands_alone_and_keeps_text_as_text(site, tmp_path):
     path = ElementTree.fromstring(files["path.kml"]).find(".//{*}LineString/{*}coordinates").text.split()
     assert float(path[-1].split(",")[1]) == pytest.approx(site.incidents()[0].fix.latitude_deg, abs=2e-4)
     assert [clip.truth for clip in read_labelled_set(folder / "training")] == [{0: ()}]
+
+
+def test_a_video_without_a_time_is_exported(console, tmp_path):
+    console.alert()
+    (path := tmp_path / "1.mp4").write_bytes(b"video")
+    videos = [Video(1, "a/west", "cam0", "stored", start_s=start_s, path=path) for start_s in (None, console.now_s)]
+    write_export(console.history, IncidentRecord.read(console.history, 1, []), videos, [], file := io.BytesIO())
+    report = zipfile.ZipFile(file).read("report.html").decode()
+    assert ("whose time is not known" in report, "from 2027-01-15T08:00:00.000Z by" in report) == (True, True)
 
 
 def test_the_documented_schema_is_the_models():

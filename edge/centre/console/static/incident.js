@@ -68,7 +68,8 @@ function show(fetched) {
 function fillVideo(figure, video) {
   const { id, node, camera, state, reason, fraction, start_s } = video;
   if (state === "stored" && !$(".player", figure)) figure.prepend(makePlayer(`api/videos/${id}.mp4`, video));
-  const status = state === "stored" ? dateOf(start_s) : reason + (state === "fetching" ? ` ${Math.floor(100 * fraction)}%` : "");
+  const start = start_s === null ? "Its time is not known" : dateOf(start_s);
+  const status = state === "stored" ? start : reason + (state === "fetching" ? ` ${Math.floor(100 * fraction)}%` : "");
   setText($("figcaption", figure), `${node} · ${camera} · ${status}`);
 }
 
