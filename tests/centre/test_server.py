@@ -13,12 +13,16 @@ import pytest
 from drone_edge.broker import Broker
 from drone_edge.centre import read_check
 from drone_edge.centre.console import event_publisher, hub
+from drone_edge.centre.console.server import SiteOptions
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Incident
+from drone_edge.centre.notifications import node_watch, read_targets
+from drone_edge.centre.notifications.store import NoticeStore
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.demo.mosquitto import free_port
-from tests.support.centre import console, event, fetch
+from tests.support.centre import console, event, fetch, health
 from tests.support.media import wait_until
+from tests.support.receivers import Webhook
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +105,23 @@ def test_an_alert_that_cannot_be_stored_stays_with_the_broker(broker, tmp_path, 
     alter("DROP TRIGGER full")
     with console(broker.url, folder) as url:
         wait_until(lambda: stored(url) == [3, 2, 1])
+
+
+def test_the_loss_of_a_node_is_notified_though_the_disk_failed_at_that_moment(broker, tmp_path, monkeypatch):
+    def fail_once(*_):
+        monkeypatch.setattr(NoticeStore, "add", add)
+        raise sqlite3.OperationalError("database or disk is full")
+
+    add = NoticeStore.add
+    monkeypatch.setattr(NoticeStore, "add", fail_once)
+    monkeypatch.setattr(hub, "RETRY_S", 0.05)
+    monkeypatch.setattr(hub, "NODES_INTERVAL_S", 0.05)
+    monkeypatch.setitem(node_watch.LOSS_S, "blind", 0.1)
+    broker.start()
+    with Webhook() as webhook, console(broker.url, tmp_path, SiteOptions(targets=read_targets([webhook.url], []))):
+        broker.listen("none").publish(*health(status="blind"))
+        wait_until(lambda: webhook.messages)
+    assert [message["title"] for message in webhook.messages] == ["airport/north-3 is blind"]
 
 
 def test_a_consumer_gets_each_incident_though_the_broker_refused_them_at_first(broker, tmp_path, monkeypatch, caplog):

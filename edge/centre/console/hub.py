@@ -25,7 +25,7 @@ from drone_edge.centre.console.views import Json
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import CloseUp, Gap, Message, Unreadable
 from drone_edge.centre.node_registry import NodeRecord, NodeRegistry
-from drone_edge.centre.notifications import NodeWatch, Notifier
+from drone_edge.centre.notifications import NodeWatch, Notice, Notifier
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +75,7 @@ class Hub:
         self._outages = OutageWatch(parts.history.db)
         self._node_watch = NodeWatch(parts.notifier.lost_nodes())
         self._broker_watch = NodeWatch(parts.notifier.lost_nodes() & {BROKER})
+        self._unstored_notices: list[Notice] = []  # a watch gives each only once, and the disk may fail
         self._close_ups: dict[tuple[str, str], bytes] = {}  # by node and track id, the oldest first
         self._close_ups_s: dict[tuple[str, str], float] = {}
         self._sent: dict[str, dict[str, Json]] = {"air": {}, "nodes": {}, "quiets": {}, "targets": {}, "pictures": {}}
@@ -215,14 +216,16 @@ class Hub:
         parts = self.parts
         nodes = self._registry.nodes
         fault = parts.consumer.fault
-        notices = self._broker_watch.update({BROKER: ("offline", [fault]) if fault else ("quiet", [])}, now_s)
-        if not fault:
+        notices = self._unstored_notices
+        notices += self._broker_watch.update({BROKER: ("offline", [fault]) if fault else ("quiet", [])}, now_s)
+        if not (fault or self._disk_fault):  # either one holds up the nodes' reports
             self._outages.update(nodes, self._history.quiets.at(now_s), now_s)
             excused = {name for name, outage in self._outages.outages.items() if outage.is_excused}
             states = {name: node.state(now_s) for name, node in nodes.items() if name not in excused}
             notices += self._node_watch.update(states, now_s)
         if notices:
             parts.notifier.send(notices)
+            notices.clear()
 
     def _status_json(self, now_s: float) -> Json:
         """Return what has changed in the nodes, the quiet periods and the notifications' targets.
