@@ -124,6 +124,18 @@ def test_the_loss_of_a_node_is_notified_though_the_disk_failed_at_that_moment(br
     assert [message["title"] for message in webhook.messages] == ["airport/north-3 is blind"]
 
 
+def test_a_console_that_is_given_one_site_does_not_miss_the_nodes_of_others(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub, "NODES_INTERVAL_S", 0.05)
+    broker.start()
+    with console(broker.url, tmp_path) as url:
+        for node in ("airport/pole", "harbour/pole"):
+            broker.listen("none").publish(*health(node))
+        wait_until(lambda: len(asyncio.run(first_update(url))["nodes"]) == 2)
+    with console(broker.url, tmp_path, SiteOptions(site="airport")) as url:
+        wait_until(lambda: asyncio.run(first_update(url))["nodes"])
+        assert list(asyncio.run(first_update(url))["nodes"]) == ["airport/pole"]
+
+
 def test_a_consumer_gets_each_incident_though_the_broker_refused_them_at_first(broker, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(event_publisher, "RETRY_S", 0.05)
     (acl := tmp_path / "acl").write_text("topic read #\ntopic write drone-edge/+/+/alerts\n")

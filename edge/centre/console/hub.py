@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 
+from drone_edge.centre.airspace import site_of
 from drone_edge.centre.areas import Area
 from drone_edge.centre.console import views
 from drone_edge.centre.console.actions import Actions
@@ -55,6 +56,7 @@ class Parts:
     videos: VideoLibrary
     areas: Sequence[Area]
     site_pictures: SitePictures
+    site: str | None  # the only one that it watches, if there is one
 
 
 class Hub:
@@ -71,7 +73,8 @@ class Hub:
         self._listeners: set[Listener] = set()
         self._manager = IncidentManager(parts.history, parts.areas, parts.announcer)
         self._registry = NodeRegistry()
-        self._registry.nodes = {name: NodeRecord() for name in parts.history.nodes()}
+        watched = [name for name in parts.history.nodes() if not parts.site or site_of(name) == parts.site]
+        self._registry.nodes = {name: NodeRecord() for name in watched}
         self._outages = OutageWatch(parts.history.db)
         self._node_watch = NodeWatch(parts.notifier.lost_nodes())
         self._broker_watch = NodeWatch(parts.notifier.lost_nodes() & {BROKER})

@@ -129,6 +129,7 @@ def run_console(
             videos=VideoLibrary(broker, folder / "video", int(options.video_gb * 1e9), options.site),
             areas=options.areas,
             site_pictures=SitePictures(folder / "site-pictures.sqlite"),
+            site=options.site,
         )
         try:
             consumer.require_subscription()
