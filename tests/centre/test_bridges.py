@@ -3,6 +3,7 @@ import socket
 import ssl
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import jinja2
@@ -146,3 +147,24 @@ def test_home_assistant_discovers_a_node_and_follows_it(broker):
     with bridging(broker, HomeAssistantBridge(Broker.parse(broker.url))):  # the first node was retired meanwhile
         wait_until(lambda: sum(message.payload == b"online" for message in home.messages) == 2)
         assert entities() == {}
+
+
+def test_home_assistant_is_not_told_of_a_clear_sky_while_alerts_are_hidden(broker, tmp_path):
+    (tmp_path / "acl").write_text(
+        "topic readwrite #\nuser centre\ntopic readwrite #\ntopic deny drone-edge/+/+/alerts\n"
+    )
+    broker.start(f"acl_file {tmp_path}/acl")
+    home = broker.listen("homeassistant/#")
+    centre = SimpleNamespace(url=broker.url.replace("//", "//centre@"))
+
+    def latest():
+        states = [json.loads(each.payload) for each in list(home.messages) if each.topic.endswith("/state")]
+        return states and (states[-1]["drone"], states[-1]["status"])
+
+    with bridging(centre, HomeAssistantBridge(Broker.parse(centre.url))):
+        wait_until(lambda: home.messages)
+        home.publish(*health(delivered=0))
+        wait_until(lambda: latest() == ("OFF", "quiet"))
+        for message in (health(delivered=0), event(1), health(delivered=1)):
+            home.publish(*message)
+        wait_until(lambda: latest() == ("None", None))

@@ -6,7 +6,6 @@ import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, get_args
 
 from paho.mqtt.packettypes import PacketTypes
@@ -41,8 +40,7 @@ class HomeAssistantBridge:
         self._connection_id = 0
         self._sent_connection_id = 0
         self._refusal = ""
-        client_id = broker.client_id and f"{broker.client_id}-home-assistant"  # the consumer has the id itself
-        client = self._client = replace(broker, client_id=client_id).client(reconnect=True)
+        client = self._client = broker.with_id_suffix("home-assistant").client(reconnect=True)
         will = Properties(PacketTypes.WILLMESSAGE)
         will.MessageExpiryInterval = _WILL_KEPT_S
         client.will_set(self._availability_topic, "offline", qos=1, retain=True, properties=will)
@@ -62,8 +60,10 @@ class HomeAssistantBridge:
         for key, track in situation.airspace.tracks.items():
             tracks_by_node[key.node].append(track)
         wanted = {self._availability_topic: "online"}
+        unknown = (None, [f"the bridge cannot read the broker: {situation.broker_fault}"])
         for node, record in situation.registry.nodes.items():
-            wanted.update(self._device_messages(node, *record.state(situation.now_s), tracks_by_node[node]))
+            state, causes = unknown if situation.broker_fault else record.state(situation.now_s)
+            wanted.update(self._device_messages(node, state, causes, tracks_by_node[node]))
         connection_id = self._connection_id  # read once, as paho's thread changes it
         is_new_connection = connection_id != self._sent_connection_id
         self._sent_connection_id = connection_id
@@ -77,7 +77,7 @@ class HomeAssistantBridge:
         self._client.loop_stop()
 
     def _device_messages(
-        self, node: str, state: NodeState, causes: list[str], tracks: list[OpenTrack]
+        self, node: str, state: NodeState | None, causes: list[str], tracks: list[OpenTrack]
     ) -> Iterator[tuple[str, str]]:
         """Yield the topic and payload of a node's state, and of the discovery config of each of its entities."""
         device = f"drone_edge_{hashlib.sha256(node.encode()).hexdigest()[:16]}"  # a name may not be a valid id
