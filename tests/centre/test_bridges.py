@@ -10,9 +10,10 @@ import jinja2
 import pytest
 
 from drone_edge.broker import Broker
+from drone_edge.centre import read_check
 from drone_edge.centre.bridges import tak
 from drone_edge.centre.bridges.home_assistant import HomeAssistantBridge
-from drone_edge.core.errors import InputError
+from drone_edge.core.errors import DroneEdgeError, InputError
 from tests.support.bridges import bridging
 from tests.support.centre import NODE, event, health, sight
 from tests.support.command import COMMAND, started
@@ -168,3 +169,13 @@ def test_home_assistant_is_not_told_of_a_clear_sky_while_alerts_are_hidden(broke
         for message in (health(delivered=0), event(1), health(delivered=1)):
             home.publish(*message)
         wait_until(lambda: latest() == ("None", None))
+
+
+def test_a_bridge_that_never_could_read_does_not_end_well(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(read_check, "PROBE_WAIT_S", 0.1)
+    (tmp_path / "acl").write_text("topic write #\n")
+    broker.start(f"acl_file {tmp_path}/acl")
+    with bridging(broker, HomeAssistantBridge(Broker.parse(broker.url))) as running:
+        pass
+    with pytest.raises(DroneEdgeError, match="nothing was read"):
+        running.result()

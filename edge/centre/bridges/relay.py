@@ -12,7 +12,7 @@ from drone_edge.centre.bridges.situation import Situation
 from drone_edge.centre.bridges.tak import TakBridge
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Alert, Gap, Message, Unreadable
-from drone_edge.core.errors import InputError
+from drone_edge.core.errors import DroneEdgeError, InputError
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,10 @@ class Bridge(Protocol):
 
 
 def run_bridges(broker: Broker, site: str | None, bridges: Sequence[Bridge], stop: threading.Event) -> None:
-    """Run the bridges until `stop` is set, or none can work. Then raise the error of any that could not."""
+    """Run the bridges until `stop` is set, or none can work.
+
+    It then raises the error of any that could not work, or an error if the broker could never be read.
+    """
     with Consumer(broker, site=site, everything=True) as consumer:
         consumer.require_subscription()
         log.info("bridging %s", broker)
@@ -43,9 +46,11 @@ async def _relay(consumer: Consumer, bridges: Sequence[Bridge], stop: threading.
     has_tak = any(isinstance(bridge, TakBridge) for bridge in bridges)
     ended: dict[Bridge, InputError] = {}
     has_crashed: set[Bridge] = set()
+    has_read = False
     try:
         while not stop.is_set() and len(ended) < len(bridges):
             _read_broker(consumer, situation, has_tak=has_tak)
+            has_read |= not situation.broker_fault
             for bridge in (bridge for bridge in bridges if bridge not in ended):
                 try:
                     bridge.update(situation)
@@ -62,6 +67,8 @@ async def _relay(consumer: Consumer, bridges: Sequence[Bridge], stop: threading.
         await asyncio.gather(*(bridge.close() for bridge in bridges))
     if ended:
         raise next(iter(ended.values()))
+    if not has_read and consumer.fault:
+        raise DroneEdgeError(f"nothing was read from the broker: {consumer.fault}")
 
 
 def _read_broker(consumer: Consumer, situation: Situation, *, has_tak: bool) -> None:
