@@ -23,7 +23,7 @@ def console(
     keep_days: Annotated[int, Option(min=1, max=36500, help="How long incidents stay in the history.")] = 90,
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs --users.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port to listen on, or 0 for any.")] = 8080,
-    users: Annotated[Path | None, Option(help="A file of name:password lines, for those who may log in.")] = None,
+    users: Annotated[Path | None, Option(help="The file of those who may log in, made by add-user.")] = None,
     https_cert: Annotated[Path | None, Option(help="Serve HTTPS with this PEM certificate.")] = None,
     https_key: Annotated[Path | None, Option(help="That certificate's key.")] = None,
     allow_http: Annotated[

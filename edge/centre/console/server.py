@@ -50,7 +50,7 @@ class ServerOptions:
         if is_loopback(self.host):
             return
         if not self.users:
-            raise InputError("beyond loopback the console needs a login: give --users, a file of name:password lines")
+            raise InputError("beyond loopback the console needs a login: give --users, a file that add-user makes")
         if not (self.certificate or self.allow_http):
             raise InputError(
                 "passwords would cross the network unencrypted: give --https-cert and --https-key, "
