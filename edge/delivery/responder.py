@@ -1,5 +1,7 @@
 """Take the centres' receipts, and answer their requests."""
 
+import logging
+import sys
 import time
 
 from drone_edge.contract import Receipt, ReplayRequest
@@ -9,10 +11,13 @@ from drone_edge.delivery.replay import ReplyDraft
 from drone_edge.delivery.session import MqttSession
 from drone_edge.delivery.storage import Storage
 
+log = logging.getLogger(__name__)
+
 SILENT_S = 35.0  # a centre answers each health report, so this is three of them
 REPLY_INTERVAL_S = 0.05
 REQUEST_LIFE_S = 5.0  # by then the centre has asked again
 MAX_REQUESTS = 32
+_MIN_REPLY_BYTES = 4000  # room for an alert, even if a connection has ended for another reason than it seemed
 
 
 class Responder:
@@ -30,6 +35,8 @@ class Responder:
         self._progress_s = time.monotonic()  # when a receipt last confirmed something, or left nothing unconfirmed
         self._requests: dict[str, tuple[ReplayRequest, float]] = {}  # each session's latest, and when it came
         self._packet_id: int | None = None
+        self._reply_bytes = 0  # of that packet
+        self._max_bytes = sys.maxsize  # for a broker that does not state its limit
         self._next_reply_s = 0.0
 
     @property
@@ -71,16 +78,26 @@ class Responder:
         session_id, (request, _) = next(iter(self._requests.items()))
         subtopic = f"replies/{session_id}"
         is_complete = self._storage.is_loaded and not has_clash
-        max_bytes = self._session.max_payload_bytes(subtopic)
+        max_bytes = min(self._session.max_payload_bytes(subtopic), self._max_bytes)
         draft = ReplyDraft(self._outbox, request, now, max_bytes=max_bytes, is_complete=is_complete)
         if self._storage.fetch(draft.entries):
             return
         del self._requests[session_id]
-        self._packet_id = self._session.publish(subtopic, draft.finish(self._session.topic).model_dump_json().encode())
+        reply = draft.finish(self._session.topic).model_dump_json().encode()
+        self._reply_bytes = len(reply)
+        self._packet_id = self._session.publish(subtopic, reply)
         if request.info:
             self._session.republish("info")
 
     def handle(self, event: ConnectionEvent) -> None:
         """Act on an event of the present connection."""
-        if isinstance(event, Disconnected) or (isinstance(event, Acknowledged) and event.packet_id == self._packet_id):
-            self._packet_id = None
+        if isinstance(event, Disconnected) and self._packet_id:
+            self._end_reply(is_too_large=self._packet_id == self._session.oversized_id)
+        elif isinstance(event, Acknowledged) and event.packet_id == self._packet_id:
+            self._end_reply(is_too_large=event.is_too_large)
+
+    def _end_reply(self, *, is_too_large: bool) -> None:
+        self._packet_id = None
+        if is_too_large:  # the centre will ask again, and the same reply would fail in the same way
+            self._max_bytes = max(self._reply_bytes * 3 // 4, _MIN_REPLY_BYTES)
+            log.warning("the broker does not take a reply of %d bytes, so replies are made smaller", self._reply_bytes)

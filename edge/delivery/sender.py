@@ -93,11 +93,11 @@ class Sender:
         elif isinstance(event, Acknowledged) and (entry := self._in_flight.pop(event.packet_id, None)):
             self._handle_answer(entry, event)
         elif isinstance(event, Disconnected) and self._in_flight:
-            largest = max(self._in_flight.values(), key=lambda entry: entry.size)
+            packet_id, largest = max(self._in_flight.items(), key=lambda item: item[1].size)
             self._in_flight.clear()
             if largest.is_snapshot:
                 self._snapshot_tries = {largest: self._snapshot_tries.get(largest, 0) + 1}
-            if event.is_too_large or self._snapshot_tries.get(largest) == SNAPSHOT_TRIES:
+            if packet_id == self._session.oversized_id or self._snapshot_tries.get(largest) == SNAPSHOT_TRIES:
                 self._skip(largest)
 
     def _send(self, entry: Entry, payload: bytes, now_s: float) -> None:

@@ -5,6 +5,7 @@ import math
 import time
 import uuid
 from collections.abc import Callable
+from typing import NamedTuple
 
 from drone_edge.broker import KEEPALIVE_S, Broker
 from drone_edge.core.backoff import backoff_s
@@ -25,6 +26,11 @@ ANSWER_S = 10.0  # a broker that is silent for this long counts as dead
 STALE_WILL_S = 2.0 * KEEPALIVE_S  # by then the broker has given up on a connection that died with an earlier run
 
 
+class _Sent(NamedTuple):
+    time_s: float
+    size: int
+
+
 class MqttSession:
     """Reconnects when needed, and publishes the node's retained messages on each new connection.
 
@@ -40,6 +46,7 @@ class MqttSession:
         self.is_connected = False
         self.fault: str | None = None
         self.capabilities = Capabilities()
+        self.oversized_id: int | None = None  # of the packet whose size ended the last connection
         # One id for the run, so that a new connection ends the old one, whose will then comes before `online`.
         self.run_id = uuid.uuid4().hex[:12]
         self._on_event = on_event
@@ -47,7 +54,7 @@ class MqttSession:
         self._retained = {} if is_probe else {"availability": "online"}
         self._unpublished: dict[str, None] = {}  # of the retained messages
         self._connection: Connection | None = None
-        self._unanswered: dict[int, float] = {}  # when each packet was sent
+        self._unanswered: dict[int, _Sent] = {}  # by packet id
         self._failures = 0
         self._due_s = 0.0  # first to connect, then for the broker's answer, then to say `online` again
 
@@ -74,7 +81,7 @@ class MqttSession:
             return None
         topic = f"{self.topic}/{subtopic}"
         if packet_id := self._connection.publish(topic, payload, retain=retain, content_type=content_type):
-            self._unanswered[packet_id] = time.monotonic()
+            self._unanswered[packet_id] = _Sent(time.monotonic(), len(payload))
         return packet_id
 
     def publish_once(self, subtopic: str, payload: bytes) -> None:
@@ -104,7 +111,7 @@ class MqttSession:
     def poll(self) -> None:
         """Connect when it is time, give up on a connection that has gone silent, and publish the retained messages."""
         now = time.monotonic()
-        has_old_packet = now - min(self._unanswered.values(), default=now) > ANSWER_S
+        has_old_packet = any(now - sent.time_s > ANSWER_S for sent in self._unanswered.values())
         if self._connection is None:
             if now >= self._due_s:
                 self._connect()
@@ -132,6 +139,8 @@ class MqttSession:
             self._unanswered.pop(event.packet_id, None)
             self._failures = 0
         elif isinstance(event, Disconnected):
+            largest_id = max(self._unanswered, key=lambda packet_id: self._unanswered[packet_id].size, default=None)
+            self.oversized_id = largest_id if event.is_too_large else None
             self.close(with_will=True)
             if connection.capabilities == self.capabilities:
                 self._fail(event.reason)

@@ -147,6 +147,14 @@ def test_a_broker_that_never_says_no_subscribers_loses_nothing(broker, node, tmp
             await_all(got, range(1, 4))
 
 
+def test_a_snapshot_over_an_unstated_limit_is_not_resent_for_ever(broker, node, tmp_path):
+    broker.start("message_size_limit 20000")
+    listener = broker.listen()
+    with node() as (publisher, _), consuming(broker.url, tmp_path / "session"):
+        raise_alerts(publisher, [1])
+        wait_until(lambda: {"t-1": None} in [reply["snapshots"] for reply in listener.json("replies")])
+
+
 def test_a_site_whose_nodes_read_nothing_works_as_before(broker, node, tmp_path):
     (tmp_path / "acl").write_text("topic write #\nuser centre\ntopic read #\n")
     broker.start(f"acl_file {tmp_path}/acl")
