@@ -5,7 +5,6 @@ import queue
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from drone_edge.config.settings import Settings
 from drone_edge.contract import Receipt
@@ -26,7 +25,7 @@ class Probe:
     def __init__(self, settings: Settings) -> None:
         broker = settings.secured_broker()
         if broker.client_id and is_in_use(settings.state_dir):  # the same id would end the service's connection
-            broker = replace(broker, client_id=f"{broker.client_id}-probe")
+            broker = broker.with_id_suffix("probe")
         self.receipts: list[tuple[Receipt, float]] = []  # each with the monotonic time of its arrival
         self._events: queue.SimpleQueue[ConnectionEvent] = queue.SimpleQueue()
         self._answers: dict[int, Acknowledged] = {}
@@ -40,15 +39,20 @@ class Probe:
             self.wait_until(lambda: self.subscription.has_echo, ECHO_S)
         except DroneEdgeError:  # it has hung up on the subscription, and `run` would then go on without one
             self.subscription.disable()
-            self.session.fault = None
-            self.wait_until(lambda: self.session.is_connected)
+            self._reconnect()
 
     def publish(self, subtopic: str, payload: bytes, content_type: str = "") -> Acknowledged | None:
         """Publish at QoS 1, and return the broker's answer, or None if the message is over its size limit."""
         self.wait_until(lambda: self.session.room > 0)
         if not (packet_id := self.session.publish(subtopic, payload, content_type=content_type)):
             return None
-        self.wait_until(lambda: packet_id in self._answers)
+        try:
+            self.wait_until(lambda: packet_id in self._answers)
+        except DroneEdgeError:
+            if packet_id != self.session.oversized_id:
+                raise
+            self._reconnect()
+            return None
         return self._answers[packet_id]
 
     def wait_until(self, condition: Callable[[], object], timeout_s: float = math.inf) -> None:
@@ -65,6 +69,11 @@ class Probe:
     def close(self) -> None:
         """Disconnect, and wait for that: if the process ended first, the broker would publish the will."""
         self.session.close(with_will=False, wait_s=_CLOSE_S)
+
+    def _reconnect(self) -> None:
+        self.session.fault = None
+        self._answers.clear()  # the new connection uses the same packet ids
+        self.wait_until(lambda: self.session.is_connected)
 
     def _handle(self, event: ConnectionEvent) -> None:
         if not self.session.handle(event):

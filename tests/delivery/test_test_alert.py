@@ -20,9 +20,10 @@ from tests.support.packets import PacketFilter, hang_up_on
 def send(broker, tmp_path, monkeypatch):
     monkeypatch.setattr(test_alert, "POSSIBLE_RECEIPT_S", 0.2)
 
-    def sent(url=broker.url, **options):
+    def sent(url=broker.url, snapshot=None, **options):
         settings = Settings(broker=url, state_dir=tmp_path, **NAMES, **options)
-        return test_alert.send_test_alerts(settings, {"cam0": BUILDER}, {"cam0": test_alert.View()}, lambda _: None)
+        views = {"cam0": test_alert.View(snapshot=snapshot)}
+        return test_alert.send_test_alerts(settings, {"cam0": BUILDER}, views, lambda _: None)
 
     return sent
 
@@ -64,6 +65,14 @@ def test_it_works_on_a_broker_that_hangs_up_on_a_subscription(broker, send):
     broker.listen()
     with PacketFilter(broker.port, hang_up_on(b"/requests")) as proxy:
         assert "accepted the alerts" in send(proxy.url)
+
+
+def test_a_picture_over_an_unstated_limit_does_not_leave_the_alert_open(broker, send, caplog):
+    broker.start("message_size_limit 2000")
+    listener = broker.listen()
+    assert "accepted the alerts" in send(snapshot=bytes(5000))
+    assert "does not take the picture" in caplog.text
+    wait_until(lambda: [event["type"][-3:] for event in listener.json("alerts")] == ["new", "end"])
 
 
 def test_the_command_sends_each_cameras_picture_if_it_can(broker):
