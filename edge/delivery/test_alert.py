@@ -61,6 +61,8 @@ def send_test_alerts(
     if receipt := _first_receipt(probe, numbers):
         consumer, received_s = receipt
         return f"{outcome}, and {consumer} had stored them after {1000 * (received_s - started_s):.0f} ms"
+    if not probe.session.capabilities.max_qos:
+        raise DroneEdgeError(f"no centre confirmed the alerts, and {broker} offers only QoS 0, which has no answer")
     if centre:
         raise DroneEdgeError(
             f"{outcome}, but no centre confirmed them in {EXPECTED_RECEIPT_S:.0f} s; {centre.name} used to confirm"

@@ -51,6 +51,12 @@ def test_it_names_the_consumer_and_fails_once_that_has_gone(broker, send, runnin
         assert (outbox.sequence, publisher.causes()) == (0, [])
 
 
+def test_at_qos_0_it_fails_without_a_receipt(broker, send):
+    broker.start("max_qos 0")
+    with pytest.raises(DroneEdgeError, match="offers only QoS 0"):
+        send()
+
+
 def test_it_does_not_take_the_services_client_id(broker, send, running, caplog):
     broker.start()
     listener = broker.listen()
