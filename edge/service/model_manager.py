@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -98,9 +98,10 @@ class ModelManager:
         """Serve requests to reload, until `stop`. `on_reload` gets the new settings before any model is tried."""
         requested = self._reload.requested
         settings = self.loaded.settings
+        uncopied = set() if self._is_untried else set(workers)
 
-        def has_run() -> bool:
-            return any(worker.monitor.state.frames for worker in workers)
+        def proven() -> set[CameraWorker]:
+            return {worker for worker in uncopied if worker.monitor.state.frames}
 
         def read_settings() -> Settings:
             nonlocal settings
@@ -110,11 +111,13 @@ class ModelManager:
 
         if self._is_untried:
             self._try_swap(lambda: settings, workers)
-        elif self._wait_for(lambda: has_run() or requested.is_set()) and has_run():
-            self._keep_copies()
-        while self._wait_for(requested.is_set):
-            requested.clear()
-            self._try_swap(read_settings, workers)
+        while self._wait_for(lambda: proven() or requested.is_set()):
+            if found := proven():
+                uncopied -= found
+                self._keep_copies(worker.camera.name for worker in found)
+            else:
+                requested.clear()
+                self._try_swap(read_settings, workers)
 
     def _try_swap(self, read_settings: Callable[[], Settings], workers: Sequence[CameraWorker]) -> None:
         self.cause = PREPARING
@@ -134,10 +137,12 @@ class ModelManager:
         if self._wait_for(lambda: all(done.is_set() or worker.camera.is_finished for worker, done in swapped.items())):
             self.loaded = loaded
             log.info("model %s keeps watch", loaded)
-            self._keep_copies()
+            self._keep_copies(loaded.models)
 
-    def _keep_copies(self) -> None:
-        for name, model in self.loaded.models.items():
+    def _keep_copies(self, cameras: Iterable[str]) -> None:
+        """Save the models of cameras on which they have run. The next start trusts these copies."""
+        for name in cameras:
+            model = self.loaded.models[name]
             path = _copy_path(self.loaded.settings, name)
             if systemd.is_service() and model.digest != self._copy_digests.get(path):
                 try:

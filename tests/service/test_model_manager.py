@@ -33,6 +33,16 @@ def test_under_systemd_each_camera_starts_on_its_own_last_good_model(node, tmp_p
     assert manager.cause
 
 
+def test_a_model_that_has_yet_to_run_is_not_kept_as_good(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(systemd, "is_service", lambda: True)
+    bright_box_model(labels=("drone", "bird")).save(path := tmp_path / "fails-on-a-frame.onnx")
+    running = node(BALL, "/dev/video987", cameras={"cam1": {"model": path}})
+    wait_until(lambda: list(tmp_path.glob("state/last-good*")))
+    running.reload()
+    running.wait_for_health(lambda health: "kept the old model" in str(health["causes"]))
+    assert [copy.name for copy in tmp_path.glob("state/last-good*")] == ["last-good.onnx"]
+
+
 def test_a_reload_leaves_a_camera_whose_source_has_changed(caplog):
     old = Settings(camera=["csi://0", "csi://1"])
     tables = {name: {"masks": [LEFT], "min_score": 0.5} for name in ("cam0", "cam1")}
