@@ -18,6 +18,7 @@ _RECENT_FRAMES = 60
 _TRUNCATION_SHOWN_S = 5.0
 MIN_FPS = 5.0  # a drone that crosses the view in two seconds then gives ten frames, enough to verify it
 _RATE_S = 10.0  # the rate is judged over this long, and then named for as long again
+_MIN_GAPS = 3  # between frames, to judge a rate by
 
 # For each fault of the picture, the nearest `sight` that release 0.1.0 knows, and the cause.
 _FAULTS: dict[View, tuple[Sight, str]] = {
@@ -162,6 +163,7 @@ class CameraMonitor:
 def _low_fps(recent: tuple[_FrameTimes, ...]) -> float | None:
     """Return the rate of the last few seconds, if it is too low. It is a median, so one pause does not count."""
     since_s = recent[-1].finished_s - _RATE_S
-    gaps_s = [after.finished_s - before.finished_s for before, after in pairwise(recent) if after.finished_s > since_s]
+    count = max(sum(times.finished_s > since_s for times in recent), _MIN_GAPS)
+    gaps_s = [after.finished_s - before.finished_s for before, after in pairwise(recent)][-count:]
     fps = 1 / median(gaps_s)
-    return fps if len(gaps_s) > 2 and fps < 0.9 * MIN_FPS else None
+    return fps if len(gaps_s) >= _MIN_GAPS and fps < 0.9 * MIN_FPS else None

@@ -137,6 +137,11 @@ def test_a_camera_that_is_looked_at_too_seldom_is_degraded_with_its_rate(node, m
     assert health["causes"][0][:29] == "cam0: it is looked at only 3 "
 
 
+@pytest.mark.parametrize(("times_s", "fps"), [((0, 8, 16, 24), 0.125), ((0, 0.1, 0.2, 0.3, 60), None)])
+def test_a_very_low_rate_is_named_and_one_outage_is_not(times_s, fps):
+    assert camera_health._low_fps(tuple(camera_health._FrameTimes(time_s, 0, 0) for time_s in times_s)) == fps
+
+
 def test_health_says_that_the_tracker_is_full(node, monkeypatch):
     rows = np.float32([[40 * number, 20, 40 * number + 9, 29, 0.9, 0] for number in range(4)])
     monkeypatch.setattr(Detector, "collect", lambda *_: Detections(rows))
