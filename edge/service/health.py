@@ -65,7 +65,8 @@ class HealthReporter:
         if (summary := _summary(health.status, health.causes, model)) != self._last_summary:
             self._last_summary = summary
             systemd.notify(f"STATUS={summary}")
-            if self._has_been_ready:  # every start is blind for a moment
+            is_starting = any(camera.sight == "starting" for camera in health.cameras.values())
+            if self._has_been_ready or not (is_starting or health.status == "ok"):  # a good start needs no line
                 log.log(logging.INFO if health.status == "ok" else logging.WARNING, "health: %s", summary)
             self._has_been_ready |= health.status != "blind"
         if now - self._logged_s >= LOG_EVERY_S:

@@ -240,9 +240,10 @@ def test_metrics_and_timings(node, monkeypatch, tmp_path):
     assert {("outbox_backlog",), ("frames_dropped_total", "cam0"), ("camera_sight", "cam0", "black")} < set(values)
 
 
-def test_a_taken_metrics_port_does_not_stop_the_watch(node, broker):
+def test_a_taken_metrics_port_is_logged_and_does_not_stop_the_watch(node, broker, caplog):
     running = node(BALL, metrics=broker.port)
     running.wait_for_health(says(f"no metrics on 127.0.0.1:{broker.port}: Address already in use"))
+    wait_until(lambda: "no metrics on" in caplog.text)
     wait_until(lambda: kinds(running.listener))
 
 
