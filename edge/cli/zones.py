@@ -1,3 +1,5 @@
+"""The `zones` command."""
+
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -29,11 +31,11 @@ def zones(
     from drone_edge.service.stored_setup import read_setup
 
     config = config or (None if source else installed.default_config())
-    if config and config.resolve() == installed.CONFIG_PATH:
-        state_dir = state_dir or installed.STATE_DIR
     settings = load_settings({"state_dir": state_dir}, config)
+    if config and config.resolve() == installed.CONFIG_PATH and "state_dir" not in settings.model_fields_set:
+        settings.state_dir = installed.STATE_DIR
     if not settings.named_cameras:
-        settings = load_settings({"camera": [source or ""], "state_dir": state_dir}, config)
+        settings.camera = [source or ""]
     chosen = {name: settings.camera_named(name) for name in cameras or settings.named_cameras}
     make_folder(output)
     has_failed = False

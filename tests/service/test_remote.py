@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from drone_edge.cli.zones import zones
 from drone_edge.config.settings import CameraSettings
+from drone_edge.fleet import installed
 from drone_edge.model.file import load_model
 from tests.service.test_sight import DIM_TOWN, hurried, streaming, view_is, with_drone  # noqa: F401
 from tests.support.command import drone_edge
@@ -201,12 +203,18 @@ def test_only_a_new_pose_accepts_the_view_of_a_camera_that_has_moved(start):
         wait_until(lambda: centre.still().view == "moved")
 
 
-def test_a_reload_applies_the_files_keys_even_with_a_bad_model_and_zones_shows_what_is_in_force(start, tmp_path):
+def test_a_reload_applies_the_files_keys_even_with_a_bad_model_and_zones_shows_what_is_in_force(
+    start, tmp_path, monkeypatch, capsys
+):
     running = start(BALL)
     running.centre.change(masks=[MIDDLE, LEFT], zones={"runway": MIDDLE})
     (config := tmp_path / "node.toml").write_text(f'camera = ["{BALL}"]\nstate_dir = "{tmp_path}/state"')
     preview = drone_edge("zones", "--config", config, "-o", tmp_path)
     assert "zones 1, masks 2; zones set by Ann in the console; masks set by Ann in the console" in preview.stdout
+    monkeypatch.setattr(installed, "CONFIG_PATH", config)
+    monkeypatch.setattr(installed, "STATE_DIR", tmp_path / "unused")
+    zones(config=config, output=tmp_path)
+    assert capsys.readouterr().out == preview.stdout
 
     running.reload(cameras={"cam0": CameraSettings(masks=[WHOLE], pose=POSE)}, model=tmp_path / "absent.onnx")
     view_is(running, "masked")
