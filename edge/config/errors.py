@@ -43,7 +43,7 @@ def _suggest(root: type[BaseModel], keys: Sequence[str]) -> str:
     for key in keys[:-1]:
         if key in model.model_fields:
             model = _model_in(model.model_fields[key].annotation) or model
-    if keys[-1].replace("-", "_") in root.model_fields:
+    if keys[-1].replace("-", "_") in root.model_fields.keys() - model.model_fields.keys():
         return "this key belongs above the first [table]"
     (nearest,) = difflib.get_close_matches(keys[-1][:100].lower(), model.model_fields, 1, cutoff=0)
     return f"no such key; the nearest is {nearest}"

@@ -40,6 +40,7 @@ def test_format_1_opens_as_people_type_it(tmp_path):
         (b"\n[cameras.a.poze]\ntilt_deg = 3", "line 2: cameras.a.poze: .* is pose$"),
         (b"\n[cameras.a.pose]\ntilt_deg = 3", "line 2: cameras.a.pose.latitude_deg: Field required"),
         (b'[cameras.a]\nbroker = "x"', "line 2: cameras.a.broker: this key belongs above the first"),
+        (b"[cameras.a]\nmin-score = 0.5", "line 2: cameras.a.min-score: .* nearest is min_score$"),
         (b'\n[cameras."a/b"]', "line 2: .* a name is"),
         (b'camera = "a"\n' + b"".join(b"[cameras.c%d]\n" % n for n in range(16)), "limit of 16"),
         (b'metrics = "everywhere"', "line 1: metrics: it is a port"),
