@@ -1,5 +1,6 @@
 """The sources that the settings name."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from drone_edge.camera.capture import parse_pipeline
 from drone_edge.camera.source import Source
 from drone_edge.config.settings import Settings
 from drone_edge.core.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _V4L2_MAJOR = 81
 
@@ -26,6 +29,8 @@ def camera_source(settings: Settings, name: str) -> Source:
     camera = settings.named_cameras[name]
     if not camera.source:
         raise InputError(f"[cameras.{name}] has no source; those in `camera` are named cam0, cam1 and so on")
+    if (table := settings.cameras.get(name)) and table.source not in ("", camera.source):
+        log.warning("the source in [cameras.%s] is not watched, because the `camera` list replaces it", name)
     source = Source.parse(camera.source, settings.password_of_camera(name))
     if source.is_on_network and not source.login and (camera.password or camera.password_file):
         raise InputError(f"the password of {name} needs a user in its source, as in rtsp://viewer@camera/stream")

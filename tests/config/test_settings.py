@@ -69,6 +69,11 @@ def test_tables_join_the_list_and_may_come_from_a_variable(monkeypatch):
         camera_sources(load_settings({}, None))
 
 
+def test_a_source_that_the_list_replaces_is_named(tmp_path, caplog):
+    camera_sources(from_file(tmp_path, b'camera = ["rtsp://a", "rtsp://b"]\n[cameras]\ncam0.source = "rtsp://c"'))
+    assert caplog.messages == ["the source in [cameras.cam0] is not watched, because the `camera` list replaces it"]
+
+
 @pytest.mark.parametrize("place", ["config", "variable", "file", "credential"])
 def test_passwords_arrive_exactly_from_each_place_and_are_never_shown(tmp_path, monkeypatch, place):
     password = " p@ss:w/#?%23 !MARKER "
