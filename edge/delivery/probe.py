@@ -34,12 +34,12 @@ class Probe:
 
     def connect(self) -> None:
         """Connect, and find out whether the node may read its requests."""
-        self.wait_until(lambda: self.session.is_connected)
+        self._await_connection()
         try:
             self.wait_until(lambda: self.subscription.has_echo, ECHO_S)
         except DroneEdgeError:  # it has hung up on the subscription, and `run` would then go on without one
             self.subscription.disable()
-            self._reconnect()
+            self._await_connection()
 
     def publish(self, subtopic: str, payload: bytes, content_type: str = "") -> Acknowledged | None:
         """Publish at QoS 1, and return the broker's answer, or None if the message is over its size limit."""
@@ -51,7 +51,7 @@ class Probe:
         except DroneEdgeError:
             if packet_id != self.session.oversized_id:
                 raise
-            self._reconnect()
+            self.connect()
             return None
         return self._answers[packet_id]
 
@@ -70,9 +70,9 @@ class Probe:
         """Disconnect, and wait for that: if the process ended first, the broker would publish the will."""
         self.session.close(with_will=False, wait_s=_CLOSE_S)
 
-    def _reconnect(self) -> None:
+    def _await_connection(self) -> None:
         self.session.fault = None
-        self._answers.clear()  # the new connection uses the same packet ids
+        self._answers.clear()  # each connection uses the same packet ids
         self.wait_until(lambda: self.session.is_connected)
 
     def _handle(self, event: ConnectionEvent) -> None:
