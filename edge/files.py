@@ -61,6 +61,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: it is nested too deeply") from None
 
 
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name to write to, which becomes `path` only if the block succeeds."""

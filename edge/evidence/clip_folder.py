@@ -1,7 +1,6 @@
 """Store clips on the disk, within a size limit."""
 
 import hashlib
-import os
 import re
 import shutil
 import threading
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from drone_edge.contract import ClipFile
 from drone_edge.core.errors import DroneEdgeError
+from drone_edge.files import sync_folder
 
 SPARE_DISK_BYTES = 128 << 20  # clips leave this much for the outbox
 MAX_CLIPS = 20_000
@@ -97,11 +97,7 @@ class ClipFolder:
 
     def sync(self) -> None:
         """Make the folder's names survive a power cut."""
-        descriptor = os.open(self._path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_folder(self._path)
 
     def reserve(self, clip: StoredClip, more_bytes: int) -> None:
         """Let a clip grow, and delete the oldest to make room."""

@@ -1,6 +1,5 @@
 """The console's changes to one camera's setup: which of them stand, how they are undone, and their file."""
 
-import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from drone_edge.config.settings import Settings
 from drone_edge.contract import utc
 from drone_edge.core.errors import InputError, describe
-from drone_edge.files import read_text, replacing
+from drone_edge.files import read_text, replacing, sync_folder
 from drone_edge.setup_contract import MAX_HISTORY, MAX_UNDOS, ConsoleValue, HistoryEntry, SetupKey, SetupValues
 
 KEYS: tuple[str, ...] = get_args(SetupKey)
@@ -124,11 +123,7 @@ class SetupFile:
             if is_damaged and self.path.exists():
                 self.path.replace(f"{self.path}.damaged")
         for folder in (self.path.parent, self.path.parent.parent):
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync_folder(folder)
 
 
 def file_values(settings: Settings, camera: str) -> SetupValues:
