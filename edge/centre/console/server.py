@@ -50,7 +50,7 @@ class ServerOptions:
         if is_loopback(self.host):
             return
         if not self.users:
-            raise InputError("beyond loopback the console needs a login: give --users, a file of name:password lines")
+            raise InputError("beyond loopback the console needs a login: give --users, a file that add-user makes")
         if not (self.certificate or self.allow_http):
             raise InputError(
                 "passwords would cross the network unencrypted: give --https-cert and --https-key, "
@@ -129,6 +129,7 @@ def run_console(
             videos=VideoLibrary(broker, folder / "video", int(options.video_gb * 1e9), options.site),
             areas=options.areas,
             site_pictures=SitePictures(folder / "site-pictures.sqlite"),
+            site=options.site,
         )
         try:
             consumer.require_subscription()
