@@ -14,7 +14,7 @@ from drone_edge.core.zones import Zoning
 from drone_edge.images import ImageLike, to_buffer
 from drone_edge.inference.backend import Backend, CanvasOutput, Heads
 from drone_edge.inference.job import InferenceJob
-from drone_edge.inference.merging import add_predicted, merge_canvases
+from drone_edge.inference.merging import merge_canvases
 from drone_edge.inference.scan import Plan, input_shape, plan_scan
 from drone_edge.inference.scanner import Scanner
 from drone_edge.inference.selector import ON_CPU, BackendSelector
@@ -164,7 +164,6 @@ class Detector:
             max_rows = self.model.spec.head.max_detections
             is_truncated = any((cut or len(rows) == max_rows) and (rows[-1:, 4] > floor).all() for rows, cut in outputs)
             found, candidates = merge_canvases([rows for rows, _ in outputs], job.plan, job.image.size)
-            found = add_predicted(found, job.predicted_rows)
             if self._scanner:
                 self._scanner.note_candidates(candidates)
             clear = np.count_nonzero(found[:, 4] > floor)

@@ -1,11 +1,9 @@
 """The model's work on one frame, as data."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from drone_edge.core.detections import Row
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.backend import Backend, CanvasOutput, Heads, Pass
 from drone_edge.inference.scan import Plan
@@ -27,7 +25,6 @@ class InferenceJob:
     limits: Limits
     is_first: bool  # whether the frame starts a stream
     finds_faint: bool  # whether `limits` lets through scores under the minimum
-    predicted_rows: Sequence[Row] = ()  # of the tracks that the plan leaves out
 
     def run(self, heads: list[Heads] | None = None) -> list[CanvasOutput]:
         """Run the model on each canvas. If `heads` is given, the raw outputs are added to it."""

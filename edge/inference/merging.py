@@ -62,10 +62,11 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
         mapped = _suppress_across_regions(mapped)
     kept = sorted(mapped, key=attrgetter("score"), reverse=True)
     found = [(*each.box, each.score, each.class_id) for each in kept if not each.is_candidate]
-    return MergedRows(np.array(found, np.float32).reshape(-1, 6), [each.box for each in kept if each.is_candidate])
+    rows = _add_predicted(np.array(found, np.float32).reshape(-1, 6), plan.predicted_rows)
+    return MergedRows(rows, [each.box for each in kept if each.is_candidate])
 
 
-def add_predicted(found: np.ndarray, predicted_rows: Sequence[Row]) -> np.ndarray:
+def _add_predicted(found: np.ndarray, predicted_rows: Sequence[Row]) -> np.ndarray:
     """Add the predicted rows of tracks that had no crop, unless another region has shown the same object."""
     if not predicted_rows:
         return found

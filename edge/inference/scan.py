@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from drone_edge.core.detections import Row
 from drone_edge.core.options import Scan
 from drone_edge.model.spec import ModelSpec, Size
 from drone_edge.plugins.head import Head, Limits
@@ -28,6 +29,7 @@ class Plan:
     canvases: tuple[Canvas, ...]
     is_packed: bool = False
     shrunk_from_px: int = 0  # a smaller box from a shrunk view is dropped, since the unscaled view finds it
+    predicted_rows: tuple[Row, ...] = ()  # of the steady tracks that have no crop on these canvases
 
     @classmethod
     def filling(cls, size: Size) -> "Plan":

@@ -99,6 +99,4 @@ class Scanner:
         if not self._spec.states:  # only a temporal model needs an earlier frame, or slots
             passes = [[Pass(canvas_passes[-1].image)] for canvas_passes in passes]
         limits = plan.limits(self._spec.head, self._min_score * (FAINT_FRACTION if finds_faint else 1))
-        predicted_rows = self._planner.predicted_rows if self._planner else []
-        is_first = not self._history.step
-        return InferenceJob(self.backend, image, plan, passes, limits, is_first, finds_faint, predicted_rows)
+        return InferenceJob(self.backend, image, plan, passes, limits, not self._history.step, finds_faint)

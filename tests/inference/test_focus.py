@@ -252,3 +252,15 @@ def test_a_track_is_predicted_for_only_one_frame_after_its_object_has_gone(last)
     found, _ = watch(sky(flock(number, 24 if number <= last else 0)) for number in range(last + 3))
     before, predicted, after = map(len, found[last:])
     assert before == 24 > predicted > after == 0
+
+
+def test_eval_decodes_the_predicted_boxes_too():
+    # Imported here, because `scripts/gpu-check` collects this file without the libraries of `eval`.
+    from drone_edge.calibration.scoring.threshold_search import decode_heads
+
+    detector = Detector(MODEL, device="cpu")
+    for number in range(9):
+        heads = []
+        found = detector.detect(frame_of(sky(flock(number, 8)), number), heads)
+        decoded = decode_heads(heads, MODEL.spec.head, detector.min_score, detector.last_plan, HD)
+        np.testing.assert_array_equal(decoded, found.rows)

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from drone_edge.core.detections import Box, Row
+from drone_edge.core.detections import Box
 from drone_edge.inference.focus.budget import choose_predicted, choose_tracks
 from drone_edge.inference.focus.crops import MIN_WIDTH_PX, Crop, CropChooser
 from drone_edge.inference.focus.motion import MotionDetector
@@ -40,7 +40,6 @@ class Planner:
         self._overview_s = -math.inf
         self._last_plan = tiles
         self._frame_number = 0
-        self.predicted_rows: list[Row] = []  # of the tracks that the latest plan leaves out
 
     @property
     def is_busy(self) -> bool:
@@ -54,11 +53,10 @@ class Planner:
         elapsed_s = time_s - self._time_s
         self._time_s = time_s
         self._frame_number += 1
-        if elapsed_s < math.inf and (packer := self._pack(self._wanted_crops(tracks, changes, elapsed_s, step))):
-            self._last_plan = Plan(self._tiles.size, packer.canvases, is_packed=True)
+        if elapsed_s < math.inf and (packed := self._packed_plan(tracks, changes, elapsed_s, step)):
+            self._last_plan = packed
         else:
             self._last_plan = self._tiles
-            self.predicted_rows = []
             self._sweep.backlog_px = 0
             self._overview_s = time_s
         return self._last_plan
@@ -70,24 +68,26 @@ class Planner:
     def _is_masked(self, box: Box) -> bool:
         return self._masked[int(box[1] + box[3]) // 2, int(box[0] + box[2]) // 2]
 
-    def _wanted_crops(
+    def _packed_plan(
         self, tracks: Sequence[Track], changes: np.ndarray | None, elapsed_s: float, step: int
-    ) -> list[Crop]:
+    ) -> Plan | None:
+        """Choose the crops, and pack them. Return None if tiling costs less."""
         # Frames dropped behind a costly plan say nothing of the next wait. Or one tiled frame would call for another.
         self._sweep.advance(elapsed_s, elapsed_s / min(step, len(self._last_plan.canvases)))
         boxes = self._track_boxes(tracks, elapsed_s)
         steady = choose_predicted(boxes, self._frame_number, elapsed_s)
         predicted = [track for track in steady if self._is_inside(boxes[track])]
-        self.predicted_rows = [(*boxes.pop(track), *track.latest_match) for track in predicted]
+        predicted_rows = tuple((*boxes.pop(track), *track.latest_match) for track in predicted)
         moved = [] if changes is None else self._motion.boxes(changes, elapsed_s, _CELLS_PER_CROP * self._max_crops)
         chooser = CropChooser(self._frame_size, self._tiles.size)
         crops = list(chooser.crops_around([*boxes.values(), *self._candidates]))
-        chooser.leave_out(row[:4] for row in self.predicted_rows)  # their own motion must not earn them a crop
+        chooser.leave_out(row[:4] for row in predicted_rows)  # their own motion must not earn them a crop
         crops += islice(chooser.crops_around(moved), self._max_crops)
 
         weight = min(elapsed_s / BUSY_MEMORY_S, 1)
         self._cropped_fraction += (_pixels(crops) / self._masked.size - self._cropped_fraction) * weight
-        return crops + self._overview()
+        packer = self._pack(crops + self._overview())
+        return packer and Plan(self._tiles.size, packer.canvases, is_packed=True, predicted_rows=predicted_rows)
 
     def _track_boxes(self, tracks: Sequence[Track], elapsed_s: float) -> dict[Track, Box]:
         """Return the predicted box of each track that is worth a crop, and has not left the frame."""
