@@ -118,7 +118,8 @@ class AlertEngine:
     def _take_over(self, track: Track, lost: list[Track]) -> None:
         """Give a track the alert of a drone that was lost nearby just before, as happens in a sharp turn."""
         for earlier in lost if len(lost) <= MAX_LOST else ():
-            began_later = track.detected.first_hit_s > earlier.detected.last_hit_s
+            # In the frame of the turn, the earlier track may still have had a predicted box.
+            began_later = track.detected.first_hit_s >= earlier.detected.last_hit_s
             is_near = math.dist(track.box[:2], earlier.box[:2]) < MAX_JUMP_PX + side_px(earlier.box)
             if earlier in self._open and began_later and is_near:
                 self._open[track] = self._open.pop(earlier)

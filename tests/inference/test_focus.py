@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from drone_edge import Pipeline
 from drone_edge.core.detections import Detections, centres, overlaps
 from drone_edge.core.options import Scan
 from drone_edge.core.zones import Zoning
@@ -264,3 +265,14 @@ def test_eval_decodes_the_predicted_boxes_too():
         found = detector.detect(frame_of(sky(flock(number, 8)), number), heads)
         decoded = decode_heads(heads, MODEL.spec.head, detector.min_score, detector.last_plan, HD)
         np.testing.assert_array_equal(decoded, found.rows)
+
+
+@pytest.mark.parametrize("turn", [14, 15])
+def test_a_drone_that_turns_while_its_box_is_predicted_keeps_its_alert(turn):
+    kinds = []
+    with Pipeline(MODEL, device="cpu", verifier="off") as pipeline:
+        for number in range(turn + 12):
+            spots = flock(number, 6)
+            spots[0, 1] += 45 * (number >= turn)
+            kinds += [alert.kind for alert in pipeline.process(sky(spots, (1280, 720), 20, 230), number / 30).alerts]
+    assert kinds == ["new"] * 6
