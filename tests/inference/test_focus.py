@@ -276,3 +276,11 @@ def test_a_drone_that_turns_while_its_box_is_predicted_keeps_its_alert(turn):
             spots[0, 1] += 45 * (number >= turn)
             kinds += [alert.kind for alert in pipeline.process(sky(spots, (1280, 720), 20, 230), number / 30).alerts]
     assert kinds == ["new"] * 6
+
+
+@pytest.mark.parametrize("first", [8, 9])
+def test_a_predicted_box_never_confirms_a_track(first):
+    with Pipeline(MODEL, device="cpu", verifier="off", min_score=0.5) as pipeline:
+        for number in range(first + 6):
+            contrast = 150 if first <= number < first + 2 else 100  # clear in two frames, and otherwise faint
+            assert not pipeline.process(sky(flock(number, 6), (1280, 720), 50, contrast), number / 30).tracks

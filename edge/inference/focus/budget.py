@@ -50,7 +50,9 @@ def choose_predicted(tracks: Collection[Track], frame_number: int, elapsed_s: fl
 def _is_steady(track: Track) -> bool:
     """Return whether a track was found in each of the last frames, and last where it was expected."""
     is_followed = track.matched.streak >= STEADY_HITS and not track.matched.misses
-    return is_followed and abs(track.kalman.innovation) ** 2 <= track.measurement_variance
+    # A predicted box repeats the last score, and must not be one of the detections that confirm a track.
+    would_confirm = not (track.is_confirmed or track.detected.misses)
+    return is_followed and not would_confirm and abs(track.kalman.innovation) ** 2 <= track.measurement_variance
 
 
 def _is_due(track: Track, time_s: float) -> bool:
