@@ -1,5 +1,6 @@
 """Finding, keeping and loading the fastest engine, with stand-ins for TensorRT and the GPU."""
 
+import signal
 import sys
 import threading
 import zipfile
@@ -9,7 +10,7 @@ import pytest
 
 from drone_edge.core import backoff
 from drone_edge.inference.detector import Detector
-from drone_edge.inference.tensorrt import cache, manager, system
+from drone_edge.inference.tensorrt import build_process, cache, manager, system
 from drone_edge.inference.tensorrt.cache import BuiltEngine, EngineCache
 from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
 from drone_edge.inference.tensorrt.manager import EngineManager
@@ -136,6 +137,24 @@ def test_releasing_the_manager_ends_its_build_and_records_no_failure(monkeypatch
     running.release()
     wait_until(lambda: not (tmp_path / "engines/building").exists())
     assert EngineSearch(NETWORK, tmp_path).cache.records() == {}
+
+
+def test_the_signals_that_stop_a_service_do_not_fail_its_build(monkeypatch, tmp_path):
+    tensorrt_stand_in.install(monkeypatch, HostGpu, faults={"": str(tmp_path / "go")})
+    wait = build_process._wait
+
+    def signal_and_wait(builder, stop):
+        wait_until(lambda: builds(tmp_path), 90)
+        builder.send_signal(signal.SIGINT)
+        builder.terminate()
+        (tmp_path / "go").touch()
+        wait(builder, stop)
+
+    monkeypatch.setattr(build_process, "_wait", signal_and_wait)
+    search = EngineSearch(NETWORK, tmp_path)
+    search.build_next(threading.Event())
+    assert search.failures() == []
+    assert search.cache.read_engine()
 
 
 def test_twenty_model_updates_leave_a_few_engines_and_those_in_use(tmp_path):

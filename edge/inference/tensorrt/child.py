@@ -6,6 +6,7 @@ Its argument is a work folder that holds the pickled `BuildJob`. It adds the pic
 import logging
 import os
 import pickle
+import signal
 import sys
 import threading
 from dataclasses import dataclass
@@ -79,6 +80,9 @@ def _exit_with_parent() -> None:
 
 
 def main(work: Path) -> None:
+    # Ctrl-C and systemd signal this process too. If that ended it, its parent would record a failed build.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.DEBUG)
     os.nice(_NICENESS)
