@@ -1,9 +1,11 @@
 """Run a node for a while against a broker of its own, so that no alert reaches a command centre."""
 
 import logging
+import math
 import tempfile
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
@@ -45,14 +47,14 @@ def measure_node(settings: Settings, seconds: float, stop: threading.Event) -> d
         stack.callback(stop.set)
         while not wait([running], _POLL_S).done:
             free_mb.append(board.available_mb())
-            if not timings:
+            if (started_s := _started_s(timings)) == math.inf:
                 continue
             for rail, power in board.power_w().items():
                 watts[rail].append(power)
-            if timings[-1].captured_s - timings[0].captured_s > WARM_UP_S + seconds:
+            if timings[-1].captured_s > started_s + seconds:
                 stop.set()
         running.result()
-    return _summarise(timings) | {
+    return _summarise(timings, settings.named_cameras) | {
         "memory_mb": {
             "peak_resident": round(board.peak_resident_mb()),
             "taken_from_system": round(free_mb[0] - min(free_mb)),
@@ -74,8 +76,14 @@ def _isolated_settings(settings: Settings, folder: Path, stack: ExitStack) -> Se
     return Settings.model_validate(kept | overrides)
 
 
-def _summarise(timings: list[Timing]) -> dict[str, Any]:
-    started_s = min((timing.captured_s for timing in timings), default=0) + WARM_UP_S
+def _started_s(timings: list[Timing]) -> float:
+    """Return when the warm-up ends. It begins once the first frame is done, which may be minutes after its capture."""
+    done_s = (timing.captured_s + timing.seconds for timing in timings if timing.stage == "frame")
+    return next(done_s, math.inf) + WARM_UP_S
+
+
+def _summarise(timings: list[Timing], cameras: Iterable[str]) -> dict[str, Any]:
+    started_s = _started_s(timings)
     stages: dict[str, list[Timing]] = defaultdict(list)
     for timing in timings:
         if timing.captured_s >= started_s:
@@ -100,7 +108,7 @@ def _summarise(timings: list[Timing]) -> dict[str, Any]:
     }
     return {
         "frames": len(frames),
-        "fps": {name: _fps(times_s) for name, times_s in captures_s.items() if len(times_s) > 1},
+        "fps": {name: _fps(captures_s[name]) for name in cameras},
         "capacity_fps": round(1000 / sum(stage_ms.values()), 1),
         "latency_ms": {name: _percentiles_ms(seconds) for name, seconds in latencies_s.items() if seconds},
         "stage_ms": {stage: round(milliseconds, 2) for stage, milliseconds in stage_ms.items()},
@@ -108,7 +116,7 @@ def _summarise(timings: list[Timing]) -> dict[str, Any]:
 
 
 def _fps(times_s: list[float]) -> float:
-    return round((len(times_s) - 1) / (times_s[-1] - times_s[0]), 1)
+    return round((len(times_s) - 1) / (times_s[-1] - times_s[0]), 1) if len(times_s) > 1 else 0.0
 
 
 def _percentiles_ms(seconds: list[float]) -> dict[str, float]:

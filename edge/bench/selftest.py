@@ -125,7 +125,7 @@ def try_speed(settings: Settings, video: Path) -> list[Finding]:
     """Play the video as eight cameras of one node, and measure their rates."""
     kept = {name: getattr(settings, name) for name in ("model", "scan", "device", "state_dir", "alert_on", "zero_copy")}
     result = measure_node(Settings(camera=[str(video)] * CAMERAS, **kept), 60, threading.Event())
-    slowest = min(result["fps"].values()) if len(result["fps"]) == CAMERAS else 0
+    slowest = min(result["fps"].values())
     detail = f"the slowest of {CAMERAS} 1080p cameras has {slowest:g} of {FPS} fps; {json.dumps(result['stage_ms'])}"
     is_full_rate = slowest >= _FULL_RATE * FPS
     return [Finding("speed", "ok", detail) if is_full_rate else Finding("speed", "warn", detail, "use fewer cameras")]

@@ -1,10 +1,13 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from drone_edge.bench import board
+from drone_edge.bench.measure import WARM_UP_S
 from drone_edge.cli import app
 from drone_edge.core.errors import InputError
+from drone_edge.service.camera_worker import CameraWorker
 from tests.support.media import BALL
 from tests.support.models import bright_box_model
 
@@ -47,6 +50,20 @@ def test_bench_prints_tables_with_the_boards_power(bench, tmp_path, monkeypatch)
     lines = [line.split() for line in bench("--camera", BALL, "--seconds", "1").splitlines()]
     assert [line for line in lines if line[:1] in (["VDD_IN"], ["FAN"], ["OFF"])] == [["VDD_IN", "7.5"]]
     assert any(line[:3] == ["capture", "to", "decision"] for line in lines)
+
+
+def test_bench_leaves_out_the_wait_for_an_engine_and_lists_a_camera_that_gave_nothing(bench, monkeypatch):
+    process = CameraWorker._process
+    captures_s = []
+
+    def process_after_a_long_build(worker, frame):
+        process(worker, frame if captures_s else replace(frame, captured=frame.captured.plus(-300)))
+        captures_s.append(frame.captured.monotonic_s)
+
+    monkeypatch.setattr(CameraWorker, "_process", process_after_a_long_build)
+    result = json.loads(bench("--camera", BALL, "--camera", "/dev/video99", "--seconds", "1", "--json"))
+    assert captures_s[-1] - captures_s[0] > WARM_UP_S + 1
+    assert result["fps"]["cam0"] > result["fps"]["cam1"] == 0
 
 
 def test_bench_names_a_source_that_it_cannot_open(bench):
