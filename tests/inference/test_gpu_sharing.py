@@ -1,4 +1,5 @@
 import functools
+import subprocess
 import sys
 import threading
 import time
@@ -140,6 +141,22 @@ def test_no_engine_is_dropped_while_a_graph_is_recorded():
 
     EngineWorker(MagicMock(bind=bind_as_another_is_dropped), b"", None)
     assert closed.wait(60)
+
+
+EXIT_WHILE_DROPPING = """
+import threading, time, types
+from drone_edge.inference.tensorrt.worker import EngineWorker
+from unittest.mock import MagicMock
+
+closing = threading.Event()
+engine = MagicMock(close=lambda: closing.set() or time.sleep(0.5) or print("closed", flush=True))
+EngineWorker(types.SimpleNamespace(bind=lambda *_: engine), b"", None)
+closing.wait()
+"""
+
+
+def test_a_program_does_not_exit_while_its_engine_is_being_dropped():
+    assert subprocess.check_output([sys.executable, "-c", EXIT_WHILE_DROPPING], text=True) == "closed\n"
 
 
 def test_cameras_that_start_together_retain_the_context_once(monkeypatch):

@@ -1,5 +1,6 @@
 """A stream and its buffers on the first GPU, owned through pycuda."""
 
+import atexit
 import functools
 import threading
 import warnings
@@ -13,6 +14,12 @@ from drone_edge.plugins.graph import CudaGraph
 
 _NON_BLOCKING = 1  # or a library that uses the default stream would fail while any camera records a graph
 _context_lock = threading.Lock()  # if two threads retained the context, pycuda would detach it as it dropped one
+
+# TensorRT may wait for the whole GPU as it loads or drops an engine, which breaks graph capture on other threads.
+# So those three steps take this lock, as does all other work on the GPU that no caller waits for. Inference never does.
+setup_lock = threading.Lock()
+# Python ends its daemon threads as it exits. If one has the context current then, pycuda aborts the process.
+atexit.register(setup_lock.acquire, timeout=30)
 
 
 @functools.cache

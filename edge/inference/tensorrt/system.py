@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from drone_edge.core.errors import DroneEdgeError
-from drone_edge.inference.tensorrt.gpu import Gpu
+from drone_edge.inference.tensorrt.gpu import Gpu, setup_lock
 from drone_edge.plugins import PLUGIN_VERSION, nvrtc
 
 BUILD_VERSION = "2"  # raise it when a change to the graph or the builder's options outdates cached engines
@@ -35,7 +35,7 @@ def describe_platform() -> dict[str, str]:
     try:
         import tensorrt as trt
 
-        with closing(Gpu()) as gpu:
+        with setup_lock, closing(Gpu()) as gpu:
             plugins = f"{PLUGIN_VERSION}.{nvrtc.sources_digest()[:8]}"
             return {"TensorRT": trt.__version__, "GPU": gpu.name, "plugins": plugins, "build": BUILD_VERSION}
     except Exception as error:  # pycuda's errors cannot be named before it imports

@@ -10,15 +10,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from drone_edge.inference.tensorrt.gpu import Gpu
+from drone_edge.inference.tensorrt.gpu import Gpu, setup_lock
 from drone_edge.inference.tensorrt.network import Network
 from drone_edge.inference.tensorrt.variant import Variant
 
 log = logging.getLogger(__name__)
-
-# TensorRT may wait for the whole GPU as it loads or drops an engine, which breaks graph capture on other threads.
-# Only those three steps take this lock. Inference never does.
-_setup_lock = threading.Lock()
 
 
 class Tensor(NamedTuple):
@@ -100,7 +96,7 @@ class EngineWorker:
     def __init__(self, network: Network, plan: bytes, variant: Variant) -> None:
         self.variant = variant
         self._inbox: _Inbox = queue.SimpleQueue()
-        with _setup_lock:
+        with setup_lock:
             engine = network.bind(plan, variant)
         self.tensors = engine.tensors
         self.fallbacks = engine.fallbacks
@@ -132,7 +128,7 @@ class _Repeat(NamedTuple):
 def _serve(engine: BoundEngine, inbox: _Inbox) -> None:
     while _run_batch(engine, inbox):
         pass
-    with _setup_lock:
+    with setup_lock:
         engine.close()
 
 
