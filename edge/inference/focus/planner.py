@@ -87,7 +87,9 @@ class Planner:
         weight = min(elapsed_s / BUSY_MEMORY_S, 1)
         self._cropped_fraction += (_pixels(crops) / self._masked.size - self._cropped_fraction) * weight
         packer = self._pack(crops + self._overview())
-        return packer and Plan(self._tiles.size, packer.canvases, is_packed=True, predicted_rows=predicted_rows)
+        if packer is None:
+            return None
+        return Plan(self._tiles.size, packer.canvases, is_packed=True, predicted_rows=predicted_rows)
 
     def _track_boxes(self, tracks: Sequence[Track], elapsed_s: float) -> dict[Track, Box]:
         """Return the predicted box of each track that is worth a crop, and has not left the frame."""
