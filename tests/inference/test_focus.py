@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from drone_edge import Pipeline
 from drone_edge.core.detections import Detections, centres, overlaps
 from drone_edge.core.options import Scan
 from drone_edge.core.zones import Zoning
@@ -252,3 +253,34 @@ def test_a_track_is_predicted_for_only_one_frame_after_its_object_has_gone(last)
     found, _ = watch(sky(flock(number, 24 if number <= last else 0)) for number in range(last + 3))
     before, predicted, after = map(len, found[last:])
     assert before == 24 > predicted > after == 0
+
+
+def test_eval_decodes_the_predicted_boxes_too():
+    # Imported here, because `scripts/gpu-check` collects this file without the libraries of `eval`.
+    from drone_edge.calibration.scoring.threshold_search import decode_heads
+
+    detector = Detector(MODEL, device="cpu")
+    for number in range(9):
+        heads = []
+        found = detector.detect(frame_of(sky(flock(number, 8)), number), heads)
+        decoded = decode_heads(heads, MODEL.spec.head, detector.min_score, detector.last_plan, HD)
+        np.testing.assert_array_equal(decoded, found.rows)
+
+
+@pytest.mark.parametrize("turn", [14, 15])
+def test_a_drone_that_turns_while_its_box_is_predicted_keeps_its_alert(turn):
+    kinds = []
+    with Pipeline(MODEL, device="cpu", verifier="off") as pipeline:
+        for number in range(turn + 12):
+            spots = flock(number, 6)
+            spots[0, 1] += 45 * (number >= turn)
+            kinds += [alert.kind for alert in pipeline.process(sky(spots, (1280, 720), 20, 230), number / 30).alerts]
+    assert kinds == ["new"] * 6
+
+
+@pytest.mark.parametrize("first", [8, 9])
+def test_a_predicted_box_never_confirms_a_track(first):
+    with Pipeline(MODEL, device="cpu", verifier="off", min_score=0.5) as pipeline:
+        for number in range(first + 6):
+            contrast = 150 if first <= number < first + 2 else 100  # clear in two frames, and otherwise faint
+            assert not pipeline.process(sky(flock(number, 6), (1280, 720), 50, contrast), number / 30).tracks
