@@ -22,7 +22,7 @@ from drone_edge.calibration.scoring.matching import (
     match_detections,
 )
 from drone_edge.calibration.scoring.resample import Resampling
-from drone_edge.calibration.scoring.threshold_search import LOWEST_SCORE, ThresholdSearch, decode_heads
+from drone_edge.calibration.scoring.threshold_search import ThresholdSearch, decode_job
 from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame
 from drone_edge.inference.backend import Heads
@@ -103,15 +103,15 @@ class Evaluation:
                 alerts.add(self._pipeline.process_frame(frame), None)
                 continue
             heads: list[Heads] = []
-            result = self._pipeline.process_frame(frame, heads)
+            job = self._pipeline.plan(frame)
+            result = self._pipeline.finish(frame, job, job.run(heads))
             truth = self._class_map.ground_truth(labels)
             drones = truth.of_class(self._class_map.drone_id)
             alerts.add(result, drones)
-            plan = self._detector.last_plan
-            all_rows = decode_heads(heads, self._detector.model.spec.head, LOWEST_SCORE, plan, frame.image.size)
+            all_rows = decode_job(heads, self._detector.model.spec.head, job)
             self._average_precision.add(self._class_map.merge_drone_classes(all_rows), truth)
             if scored_frames % SEARCH_EVERY == 0:
-                self._threshold_search.add(heads, plan, frame.image.size, drones)
+                self._threshold_search.add(heads, job, drones)
             self._count_drones(name, frame, self._class_map.drone_rows(result.detections.rows), drones, groups)
             scored_frames += 1
         if scored_frames < len(clip.truth) and not resampling.fps:

@@ -9,7 +9,8 @@ import numpy as np
 
 from drone_edge.calibration.scoring.matching import ClassMap, GroundTruth, MatchCounts, MatchRule, match_detections
 from drone_edge.inference.backend import Heads
-from drone_edge.inference.merging import merge_canvases
+from drone_edge.inference.job import InferenceJob
+from drone_edge.inference.merging import add_predicted, merge_canvases
 from drone_edge.inference.scan import Plan
 from drone_edge.model.spec import Size
 from drone_edge.plugins.detection_nms import detection_nms
@@ -31,6 +32,11 @@ def decode_heads(heads: Sequence[Heads], head: Head, min_score: float, plan: Pla
     return merge_canvases(rows_by_canvas, plan, frame_size).found
 
 
+def decode_job(heads: Sequence[Heads], head: Head, job: InferenceJob) -> np.ndarray:
+    """Return a frame's rows down to `LOWEST_SCORE`. A track that had no crop keeps its predicted box."""
+    return add_predicted(decode_heads(heads, head, LOWEST_SCORE, job.plan, job.image.size), job.predicted_rows)
+
+
 class ThresholdSearch:
     """Counts found and false drones at each setting. The IoU and top-k are varied one at a time."""
 
@@ -42,10 +48,10 @@ class ThresholdSearch:
         self._heads = [replace(head, iou=iou, top_k=top_k) for iou, top_k in dict.fromkeys(settings)]
         self._counts: dict[tuple[Head, float], MatchCounts] = defaultdict(MatchCounts)
 
-    def add(self, heads: Sequence[Heads], plan: Plan, frame_size: Size, drones: GroundTruth) -> None:
+    def add(self, heads: Sequence[Heads], job: InferenceJob, drones: GroundTruth) -> None:
         """Score one frame's raw outputs at every setting."""
         for head in self._heads:
-            rows = self._class_map.drone_rows(decode_heads(heads, head, LOWEST_SCORE, plan, frame_size))
+            rows = self._class_map.drone_rows(decode_job(heads, head, job))
             scores, is_false = match_detections(rows, drones, self._match_rule)
             for min_score in MIN_SCORES:
                 self._counts[head, min_score].add(scores, rows[is_false, 4], min_score)

@@ -10,6 +10,7 @@ from drone_edge.model.file import Model
 from drone_edge.model.spec import ModelSpec
 from drone_edge.plugins.head import Head, Level
 from drone_edge.plugins.preprocess import Normalisation
+from tests.support.models import contrast_model
 
 _SPOTS = """
 <ir_version: 9, opset_import: ["" : 17]>
@@ -68,6 +69,27 @@ def spots_set(tmp_path_factory):
         document["annotations"] += [{"image_id": number, "category_id": 7, "bbox": box} for box in boxes]
     (folder / "labels.json").write_text(json.dumps(document))
     return folder
+
+
+@pytest.fixture
+def swarm(tmp_path):
+    """Writes labelled frames of six drones, enough for focus to predict their boxes. One may vanish before the last."""
+
+    def write(frames, is_one_lost=False):
+        contrast_model().save(tmp_path / "contrast.onnx")
+        (tmp_path / "swarm").mkdir()
+        lines = []
+        for number in range(frames):
+            pixels = np.full((720, 1280), 40, np.uint8)
+            lefts = range(100 + 2 * number, 1200, 200)[is_one_lost and number == frames - 1 :]
+            for left in lefts:
+                pixels[300:304, left : left + 4] = 240
+            Image.fromarray(pixels).save(tmp_path / f"swarm/{number}.png")
+            lines.append(f"{number} {len(lefts)} " + " ".join(f"{left - 10} 290 24 24" for left in lefts))
+        (tmp_path / "swarm.txt").write_text("\n".join(lines))
+        return tmp_path, "--model", tmp_path / "contrast.onnx"
+
+    return write
 
 
 @pytest.fixture

@@ -79,6 +79,13 @@ def test_ap_size_classes_and_the_recommended_score(command, spots_model, spots_s
     assert best["min_score"] < 0.45
 
 
+def test_a_track_that_had_no_crop_is_no_miss_of_the_detector(command, swarm):
+    figures = json.loads(command("eval", "--data", *swarm(frames=11), "--json"))
+    assert figures["groups"]["all"]["drones"]["centre"]["recall"] == 1
+    assert figures["sweep"]["recommended"]["recall"] == 1
+    assert figures["coco"]["ap50"] > 0.9
+
+
 def test_robustness_has_a_row_for_each_recipe(command, clips, monkeypatch):
     monkeypatch.setattr("drone_edge.calibration.scoring.robustness.SAMPLE_COUNT", 8)
     monkeypatch.setattr("drone_edge.calibration.augment.grids.SQUARE_CELL", (64, 64))
