@@ -44,6 +44,9 @@ class FrameMiner:
     def _process(self, clip: Clip, is_drone_free: bool) -> Iterator[FrameResult]:
         self._pipeline.reset()
         for frame, _ in progress(clip.frames(), f"{clip.path.name}, frames searched"):
+            # A label must come from the model. Focus predicts a track's box only after a streak of hits.
+            for track in self._pipeline.tracker.tracks:
+                track.matched.streak = 0
             result = self._pipeline.process_frame(frame)
             if is_drone_free:
                 self.metrics.drone_free_frames += 1

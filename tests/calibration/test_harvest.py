@@ -140,6 +140,13 @@ def test_one_doubt_sets_the_frame_aside(frames, doubt):
     assert (last.category, last.main_object.doubt) == (FrameCategory.DOUBTFUL if doubt else FrameCategory.USABLE, doubt)
 
 
+@pytest.mark.parametrize("frames", [9, 10])
+def test_a_predicted_box_is_never_a_label(command, swarm, tmp_path, frames):
+    command("harvest", *swarm(frames, is_one_lost=True), "-o", tmp_path / "set")
+    figures = read_summary(tmp_path / "set").figures
+    assert (figures.usable, figures.doubtful) == (frames - 1, 1)
+
+
 def test_an_empty_frame_is_background_only_if_declared():
     assert pseudo_labelled([[]])[0].category is None
     assert pseudo_labelled([[]], is_drone_free=True)[0].category == FrameCategory.BACKGROUND
