@@ -17,6 +17,7 @@ from drone_edge.inference.backend import Heads
 from drone_edge.inference.detector import Detector
 
 MAX_LOSS_POINTS = 2.0
+MAX_LOST_FRACTION = 0.1  # of what FP32 finds. Where its recall is low, 2 points may be all that it has
 MIN_OBJECTS = 50  # with fewer, one object is more than the loss allowed
 _OTHER_CLASSES = "other classes"
 _FALSE = "false detections"
@@ -113,7 +114,10 @@ class AccuracyCheck:
 
     def _limit(self, name: str) -> float:
         """Return the largest harm that passes. A change of one object may be chance, so it always does."""
-        return max(1, self._objects_behind(name) * MAX_LOSS_POINTS / 100)
+        limit = self._objects_behind(name) * MAX_LOSS_POINTS / 100
+        if name != _FALSE:
+            limit = min(limit, MAX_LOST_FRACTION * max(self._fp32_counts[name], MIN_OBJECTS))
+        return max(1, limit)
 
     def _fault(self, name: str, change: float) -> str:
         points = 100 * change / self._objects_behind(name)

@@ -144,6 +144,17 @@ def test_a_clear_failure_stops_its_check_early(spots_model, spots_set):
     assert check.run(fp32, may_stop_early=True)["recall"]["under 16 px"]["found"] == 120
 
 
+def test_objects_that_fp32_misses_do_not_hide_the_loss_of_all_that_it_finds(spots_model, spots_set):
+    fp32 = Detector(spots_model(), device="cpu")
+    unseen = (Label(36, 20, 40, 24, "drone"),) * 60
+    frames = [pair for clip in read_set(spots_set) for pair in clip.frames()]
+    samples = [Sample(frame.image, None, labels + unseen) for frame, labels in frames]
+    check = AccuracyCheck(fp32, samples, ClassMap(Policy.for_model(fp32.model.spec)))
+    report = check.run(Detector(spots_model(), device="cpu", min_score=0.8))
+    assert report["recall"]["under 16 px"] == {"objects": 7320, "found_by_fp32": 120, "found": 0}
+    assert report["faults"] == ["recall of objects under 16 px falls by 1.6 points"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_no_frames(spots_model, spots_set, out, number):
     (out.parent / ".partial.frames.old").mkdir()
