@@ -34,7 +34,7 @@ def write_training_set(
     The originals are divided equally among the recipes.
     """
     clips = read_labelled_set(data, "train")
-    class_names = class_names_in(clips)
+    class_names = _class_names_by_id(clips)
     if Recipe.MDDPE in recipes and not any(map(means_drone, class_names)):
         log.warning("no class is named as a drone, so mddpe always blurs and never crops")
     description = f"{data.resolve().name} with its own labels, augmented by {', '.join(recipes)} with seed {seed}"
@@ -60,6 +60,13 @@ def write_training_set(
             pixels, labels = apply_recipe(recipe, sources.__next__, int(rng.integers(2**63)))
             add(f"{originals[index][0]}-{recipe.value}", Image.fromarray(pixels), labels)
     return len(originals)
+
+
+def _class_names_by_id(clips: Sequence[Clip]) -> list[str]:
+    """Return the classes in the source's order, so that its other splits still fit. Any that it does not list follow."""
+    names = next((clip.class_names for clip in clips if clip.class_names), {})
+    listed = [names.get(class_id, str(class_id)) for class_id in range(max(names, default=-1) + 1)]
+    return listed + [name for name in class_names_in(clips) if name not in listed]
 
 
 def _spaced_frames(clips: Sequence[Clip], every_s: float) -> Iterator[tuple[str, Image.Image, Labels]]:

@@ -1,7 +1,7 @@
 """The one form that every data set is read into."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class Clip:
     relative: bool = False  # whether `truth` is in fractions of the frame, not pixels
     size: tuple[int, int] | None = None  # as the labels state it
     group: str = ""  # such as the sensor, for reports
+    class_names: Mapping[int, str] = field(default_factory=dict)  # all that its set lists, numbered from 0
 
     @property
     def is_still(self) -> bool:

@@ -21,7 +21,8 @@ def parse_coco(text: str, locate: Callable[[Sequence[str]], list[Path]]) -> list
         raise ValueError("it has no list of `images`, so it is not a COCO document")
     images = _by_id(document["images"], "images")
     videos = _by_id([video for video in document.get("videos") or () if "file_name" in video], "videos")
-    labels_by_image = _labels_by_image(document, images)
+    names = _category_names(document)
+    labels_by_image = _labels_by_image(document, images, names)
 
     truth_by_video: dict[str, LabelsByFrame] = {video_id: {} for video_id in videos}
     stills: list[tuple[Entry, LabelsByFrame]] = []
@@ -35,8 +36,9 @@ def parse_coco(text: str, locate: Callable[[Sequence[str]], list[Path]]) -> list
     entries = [(videos[video_id], truth) for video_id, truth in truth_by_video.items()] + stills
     paths = locate(_file_names([entry for entry, _ in entries]))
     is_labelled = document.get("annotations") is not None  # a list of test images has none
+    class_names = dict(enumerate(names[key] for key in sorted(names, key=lambda key: (len(key), key))))
     return [
-        Clip(path, truth if is_labelled else {}, size=_size(entry), group=str(entry.get("sensor") or ""))
+        Clip(path, truth if is_labelled else {}, size=_size(entry), group=str(entry.get("sensor") or ""), class_names=class_names)
         for path, (entry, truth) in zip(paths, entries, strict=True)
     ]
 
@@ -75,11 +77,15 @@ def _size(entry: Entry) -> tuple[int, int] | None:
     return (width, height) if width > 0 and height > 0 else None
 
 
-def _labels_by_image(document: Entry, images: dict[str, Entry]) -> dict[str, list[Label]]:
+def _category_names(document: Entry) -> dict[str, str]:
     categories = _by_id(document.get("categories") or (), "categories")
     names = {key: "" if entry.get("name") is None else str(entry["name"]).strip() for key, entry in categories.items()}
     if not all(names.values()):
         raise ValueError("a category has no name")
+    return names
+
+
+def _labels_by_image(document: Entry, images: dict[str, Entry], names: dict[str, str]) -> dict[str, list[Label]]:
     labels_by_image: dict[str, list[Label]] = {image_id: [] for image_id in images}
     for number, item in enumerate(document.get("annotations") or (), 1):
         try:

@@ -124,10 +124,11 @@ class SidecarReader:
             names = index.names if index else {}
             stated_shape = (self._index and self._index.shape) or (index and index.shape)
             shape = stated_shape or yolo.choose_shape({files[image]: rows_by_image[image] for image in images})
+            class_names = names or {row.class_id: str(row.class_id) for image in images for row in rows_by_image[image]}
             for image in images:
                 with parse_errors_of(files[image]):
                     labels = tuple(row.label(shape, names) for row in rows_by_image[image])
-                clips[image] = Clip(image, {0: labels}, relative=True)
+                clips[image] = Clip(image, {0: labels}, relative=True, class_names=class_names)
             dataset.formats.add("YOLO" if shape == "box" else "YOLO polygon")
         sources = [str(index.path) for index in indexes.values() if index and index.names]
         if sources:
