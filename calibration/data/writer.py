@@ -18,15 +18,22 @@ JPEG_QUALITY = 95
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield a temporary folder, which becomes `folder` only if the block succeeds. Nothing is overwritten."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    """Yield a temporary folder, whose files go to `folder` only if the block succeeds. Nothing is overwritten."""
+    real = folder.resolve()
+    # An existing folder is filled, not replaced: it may be a mount point, or the working folder.
+    exists = real.exists()
+    partial = (real if exists else real.parent) / f".partial.{real.name}"
+    if exists and (not real.is_dir() or any(path != partial for path in real.iterdir())):
         raise InputError(f"{folder} already exists; name a new or empty folder")
-    partial = folder.resolve().with_name(f".partial.{folder.resolve().name}")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
         yield partial
-        partial.replace(folder)
+        if exists:
+            for path in list(partial.iterdir()):
+                path.rename(real / path.name)
+        else:
+            partial.replace(real)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

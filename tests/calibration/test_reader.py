@@ -2,6 +2,7 @@ import json
 import logging
 import resource
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -287,6 +288,16 @@ def test_a_written_set_reads_back(tmp_path, form):
     with new_folder(tmp_path / "set") as folder, writing_set(folder, form, ["a: b", "drone"], "test") as add:
         add("one", Image.new("RGB", (100, 50)), (DRONE,))
     assert labels_in(tmp_path / "set") == [(DRONE,)]
+
+
+@pytest.mark.parametrize("name", [".", "../link"])
+def test_an_empty_folder_is_filled_where_it_is(tmp_path, monkeypatch, name):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "link").symlink_to("out")
+    monkeypatch.chdir(tmp_path / "out")
+    with new_folder(Path(name)) as folder:
+        (folder / "labels.json").touch()
+    assert list(Path().iterdir()) == [Path("labels.json")]
 
 
 def test_labels_as_their_own_tools_saved_them(tmp_path):
