@@ -118,7 +118,9 @@ class Evaluation:
             log.warning("%s: %d labelled frames lie beyond its end", name, len(clip.truth) - scored_frames)
         if unjudged := alerts.unjudged_alerts:
             log.warning("%s: %d alerts are too far from any labelled frame to be judged", name, unjudged)
-        if not clip.is_still:
+        if not scored_frames:
+            log.warning("%s is left out, as none of its labelled frames was scored", name)
+        elif not clip.is_still:
             for group in groups:
                 group.clips.append(alerts)
 

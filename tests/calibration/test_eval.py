@@ -55,6 +55,13 @@ def test_footage_is_scored_at_another_rate_or_size(command, clips, option, frame
     assert figures["drone_recall_by_size"]["32 to 96 px"]["recall"] == 1
 
 
+def test_a_clip_whose_labelled_frames_are_all_dropped_is_left_out(command, clips, tmp_path, caplog):
+    (tmp_path / "drone.txt").write_text("10 1 28 32 32 32 drone")
+    alerts = json.loads(command("eval", *clips, "--fps", 10, "--json"))["groups"]["all"]["alerts"]
+    assert (alerts["drone_clips"], alerts["other_clips"], alerts["other_clips_alerted"]) == (0, 1, 1)
+    assert "drone.webm is left out" in caplog.text
+
+
 def test_a_senseless_rate_is_refused(command, clips):
     with pytest.raises(InputError, match=r"--fps is from 0\.1 to 1000, not nan"):
         command("eval", *clips, "--fps", "nan")
