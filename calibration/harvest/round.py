@@ -54,6 +54,9 @@ def harvest_round(request: HarvestRequest, settings: Settings) -> HarvestSummary
             "confident": request.confident_score,
             "min-score": model.spec.min_score if settings.min_score is None else settings.min_score,
             "scan": settings.scan.value,
+            "sweep": settings.sweep or "default",
+            "sensitivity": settings.sensitivity.value,
+            "verifier": settings.verifier.value,
             "alert-on": sorted(policy.labels[class_id] for class_id in policy.drone_classes),
         }
         summary = _summarise(miner, model, options, previous)

@@ -63,8 +63,8 @@ class HarvestSummary(BaseModel):
     sources: list[SourceFile]
 
     def differences(self, other: "HarvestSummary") -> list[str]:
-        """Return what differs from another round, besides the model."""
-        options = [f"--{name}" for name, value in self.options.items() if other.options.get(name) != value]
+        """Return what differs from another round, besides the model. Older rounds do not record every option."""
+        options = [f"--{name}" for name, value in self.options.items() if other.options.get(name, value) != value]
         is_same_footage = sorted(map(repr, self.sources)) == sorted(map(repr, other.sources))
         return options if is_same_footage else ["footage", *options]
 

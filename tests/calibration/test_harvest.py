@@ -190,6 +190,13 @@ def test_the_command_compares_with_a_stored_round(site, tmp_path):
     assert json.loads((tmp_path / "set/summary.json").read_text())["previous"]["doubtful"] == 18
 
 
+def test_a_round_with_other_alert_options_gets_a_warning(command, site, tmp_path, caplog):
+    inputs = "harvest", "--background", site / "quiet.webm", "--model", site / "model.onnx"
+    command(*inputs, "-o", tmp_path / "first")
+    command(*inputs, "-o", tmp_path / "second", "--previous", tmp_path / "first", "--sensitivity", "low")
+    assert "the rounds differ in --sensitivity, so" in caplog.text
+
+
 def test_bad_input_leaves_nothing(site, tmp_path):
     (tmp_path / "broken.mp4").write_text("not a video")
     (tmp_path / "summary.json").write_text(SUMMARY_V1.replace('"format_version": 1', '"format_version": 2'))
