@@ -63,7 +63,7 @@ def write_training_set(
 
 
 def _class_names_by_id(clips: Sequence[Clip]) -> list[str]:
-    """Return the classes in the source's order, so that its other splits still fit. Any that it does not list follow."""
+    """Return the classes in the source's order, so that its other splits still fit. Unlisted ones follow."""
     names = next((clip.class_names for clip in clips if clip.class_names), {})
     listed = [names.get(class_id, str(class_id)) for class_id in range(max(names, default=-1) + 1)]
     return listed + [name for name in class_names_in(clips) if name not in listed]

@@ -38,7 +38,13 @@ def parse_coco(text: str, locate: Callable[[Sequence[str]], list[Path]]) -> list
     is_labelled = document.get("annotations") is not None  # a list of test images has none
     class_names = dict(enumerate(names[key] for key in sorted(names, key=lambda key: (len(key), key))))
     return [
-        Clip(path, truth if is_labelled else {}, size=_size(entry), group=str(entry.get("sensor") or ""), class_names=class_names)
+        Clip(
+            path,
+            truth if is_labelled else {},
+            size=_size(entry),
+            group=str(entry.get("sensor") or ""),
+            class_names=class_names,
+        )
         for path, (entry, truth) in zip(paths, entries, strict=True)
     ]
 
