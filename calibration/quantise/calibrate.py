@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from drone_edge.calibration.data.clip import Clip
 from drone_edge.calibration.progress import progress
@@ -76,6 +77,8 @@ def calibrate(job: CalibrationJob, scratch: Path) -> Model:
     if job.model.spec.precision != "fp32":
         raise InputError(f"the model is already {job.model.spec.precision}; start from the FP32 one")
     is_int8 = job.precision == ReducedPrecision.INT8
+    if is_int8 and _has_fp16_weights(job.model):
+        raise InputError("the model's weights are FP16; export it in FP32 (without `half`), and calibrate that file")
     fp32 = _detector(job, job.model)
     class_map = ClassMap(Policy.for_model(job.model.spec, AlertOptions(alert_on=list(job.alert_on))))
     class_map.check_names(job.check or ())
@@ -92,6 +95,12 @@ def calibrate(job: CalibrationJob, scratch: Path) -> Model:
             refusal = _describe_faults(report)
     advice = ". Use the model as it is: a Jetson builds it in FP16" if is_int8 else ""
     raise DroneEdgeError(f"refused: {refusal}{advice}")
+
+
+def _has_fp16_weights(model: Model) -> bool:
+    graph = model.graph().graph
+    halves = {tensor.name for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT16}
+    return any(node.op_type == "Conv" and node.input[1] in halves for node in graph.node)
 
 
 def _detector(job: CalibrationJob, model: Model) -> Detector:

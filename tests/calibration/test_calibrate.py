@@ -35,6 +35,7 @@ from drone_edge.core.options import CalibrationMethod
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model, load_model
+from drone_edge.model.precision import to_fp16
 from drone_edge.synthetic.sky import SkyScene
 from drone_edge.verification.policy import Policy
 from tests.support.command import COMMAND, started
@@ -290,6 +291,14 @@ def test_fp16_is_checked_too(command, spots_model, spots_set, out):
     assert (load_model(out).spec.precision, load_model(out).spec.report["faults"]) == ("fp16", [])
     with pytest.raises(DroneEdgeError, match="too large for FP16"):
         command("calibrate", spots_model(outlier=1e6), "--data", spots_set, "--precision", "fp16", "-o", out)
+
+
+def test_a_model_that_was_exported_in_fp16_is_refused_for_int8(command, spots_model, spots_set, out, tmp_path):
+    model = load_model(spots_model())
+    to_fp16(graph := model.graph())
+    Model.from_graph(graph, model.spec).save(tmp_path / "half.onnx")
+    with pytest.raises(InputError, match="weights are FP16"):
+        command("calibrate", tmp_path / "half.onnx", "--check", spots_set, "-o", out)
 
 
 def test_a_camera_adds_its_varied_frames(command, spots_model, spots_set, out):
