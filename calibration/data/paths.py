@@ -13,9 +13,15 @@ from drone_edge.camera.recording import IMAGE_SUFFIXES
 from drone_edge.core.errors import InputError
 
 VIDEO_SUFFIXES = {
+    ".264",
+    ".265",
+    ".3gp",
+    ".asf",
     ".avi",
     ".flv",
     ".h264",
+    ".h265",
+    ".hevc",
     ".m2ts",
     ".m4v",
     ".mkv",
@@ -24,6 +30,7 @@ VIDEO_SUFFIXES = {
     ".mpeg",
     ".mpg",
     ".mts",
+    ".ogv",
     ".ts",
     ".webm",
     ".wmv",

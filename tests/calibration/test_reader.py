@@ -256,6 +256,13 @@ def test_footage_is_read_whatever_its_labels_lack(tmp_path):
     assert [(clip.path.parent.name, clip.truth) for clip in read_footage(tmp_path)] == [("train", {}), ("val", {})]
 
 
+def test_the_bare_streams_of_recorders_are_footage(tmp_path):
+    names = ["a.264", "b.h265", "c.hevc"]
+    for name in names:
+        (tmp_path / name).touch()
+    assert [clip.path.name for clip in read_footage(tmp_path)] == names
+
+
 def test_one_line_accounts_for_the_set(tmp_path, caplog):
     index = f"train: images/train\nval: images/val\n{NAMES}"
     lay_out(tmp_path, yolo_set() | TRAIN | {"images/val/b.png": None, "data.yaml": index})
