@@ -184,8 +184,8 @@ def test_classes_keep_their_ids(stills, tmp_path, names):
     (stills / "0.txt").write_text("2 .5 .5 .2 .2")
     write_training_set(stills, tmp_path / "coco", [Recipe.BLURRING], DatasetFormat.COCO, 0, 1.0)
     write_training_set(tmp_path / "coco", tmp_path / "yolo", [Recipe.BLURRING], DatasetFormat.YOLO, 0, 1.0)
-    assert read_set(tmp_path / "yolo")[0].class_names == dict(enumerate(names or "012"))
     assert (tmp_path / "yolo/labels/000000-000000-0.txt").read_text().startswith("2 ")
+    assert read_set(tmp_path / "yolo")[0].class_names == dict(enumerate(names or "012"))
 
 
 def test_a_seed_writes_the_same_files(stills, tmp_path):

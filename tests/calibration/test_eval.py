@@ -87,7 +87,7 @@ def test_ap_size_classes_and_the_recommended_score(command, spots_model, spots_s
 
 
 def test_a_track_that_had_no_crop_is_no_miss_of_the_detector(command, swarm):
-    figures = json.loads(command("eval", "--data", *swarm(frames=11), "--json"))
+    figures = json.loads(command("eval", "--data", *swarm(frames=21), "--json"))
     assert figures["groups"]["all"]["drones"]["centre"]["recall"] == 1
     assert figures["sweep"]["recommended"]["recall"] == 1
     assert figures["coco"]["ap50"] > 0.9
