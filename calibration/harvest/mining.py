@@ -20,6 +20,7 @@ class FrameMiner:
         self.sources: list[SourceFile] = []
         self.candidate_count = 0  # frames that have a category, with their duplicates
         self._pipeline = pipeline
+        pipeline.detector.predicts_boxes = False  # each label must come from the model
         self._confident_score = confident_score
         self._drone_detections = 0
         self._drone_score_sum = 0.0

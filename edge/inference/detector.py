@@ -33,6 +33,7 @@ class Detector:
     """
 
     last_plan: Plan  # how the latest frame was shown to the model
+    predicts_boxes = True  # whether the focus scan may leave out a steady track's crop
 
     def __init__(
         self,
@@ -154,7 +155,7 @@ class Detector:
         backend = self._select_backend(size)
         if not self._scanner or (self._scanner.frame_size, self._scanner.backend) != (size, backend):
             self._scanner = self._new_scanner(size, backend)
-        return self._scanner.next_job(frame, tracks)
+        return self._scanner.next_job(frame, tracks, may_predict=self.predicts_boxes)
 
     def collect(self, job: InferenceJob, outputs: Sequence[CanvasOutput]) -> Detections:
         """Merge the outputs of a job's canvases into the frame's detections."""

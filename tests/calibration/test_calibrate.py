@@ -35,6 +35,7 @@ from drone_edge.core.options import CalibrationMethod
 from drone_edge.inference.cpu.backend import open_session
 from drone_edge.inference.detector import Detector
 from drone_edge.model.file import Model, load_model
+from drone_edge.model.precision import to_fp16
 from drone_edge.synthetic.sky import SkyScene
 from drone_edge.verification.policy import Policy
 from tests.support.command import COMMAND, started
@@ -142,6 +143,17 @@ def test_a_clear_failure_stops_its_check_early(spots_model, spots_set):
         "faults": ["recall of objects under 16 px falls by 100.0 points, judging by 12 frames"]
     }
     assert check.run(fp32, may_stop_early=True)["recall"]["under 16 px"]["found"] == 120
+
+
+def test_objects_that_fp32_misses_do_not_hide_the_loss_of_all_that_it_finds(spots_model, spots_set):
+    fp32 = Detector(spots_model(), device="cpu")
+    unseen = (Label(36, 20, 40, 24, "drone"),) * 60
+    frames = [pair for clip in read_set(spots_set) for pair in clip.frames()]
+    samples = [Sample(frame.image, None, labels + unseen) for frame, labels in frames]
+    check = AccuracyCheck(fp32, samples, ClassMap(Policy.for_model(fp32.model.spec)))
+    report = check.run(Detector(spots_model(), device="cpu", min_score=0.8))
+    assert report["recall"]["under 16 px"] == {"objects": 7320, "found_by_fp32": 120, "found": 0}
+    assert report["faults"] == ["recall of objects under 16 px falls by 1.6 points"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -279,6 +291,14 @@ def test_fp16_is_checked_too(command, spots_model, spots_set, out):
     assert (load_model(out).spec.precision, load_model(out).spec.report["faults"]) == ("fp16", [])
     with pytest.raises(DroneEdgeError, match="too large for FP16"):
         command("calibrate", spots_model(outlier=1e6), "--data", spots_set, "--precision", "fp16", "-o", out)
+
+
+def test_a_model_that_was_exported_in_fp16_is_refused_for_int8(command, spots_model, spots_set, out, tmp_path):
+    model = load_model(spots_model())
+    to_fp16(graph := model.graph())
+    Model.from_graph(graph, model.spec).save(tmp_path / "half.onnx")
+    with pytest.raises(InputError, match="weights are FP16"):
+        command("calibrate", tmp_path / "half.onnx", "--check", spots_set, "-o", out)
 
 
 def test_a_camera_adds_its_varied_frames(command, spots_model, spots_set, out):

@@ -140,6 +140,13 @@ def test_one_doubt_sets_the_frame_aside(frames, doubt):
     assert (last.category, last.main_object.doubt) == (FrameCategory.DOUBTFUL if doubt else FrameCategory.USABLE, doubt)
 
 
+@pytest.mark.parametrize("frames", [9, 10])
+def test_a_predicted_box_is_never_a_label(command, swarm, tmp_path, frames):
+    command("harvest", *swarm(frames, is_one_lost=True), "-o", tmp_path / "set")
+    figures = read_summary(tmp_path / "set").figures
+    assert (figures.usable, figures.doubtful) == (frames - 1, 1)
+
+
 def test_an_empty_frame_is_background_only_if_declared():
     assert pseudo_labelled([[]])[0].category is None
     assert pseudo_labelled([[]], is_drone_free=True)[0].category == FrameCategory.BACKGROUND
@@ -181,6 +188,13 @@ def test_the_command_compares_with_a_stored_round(site, tmp_path):
     assert lines >= {"round 4 round 3 change", "usable frames 20 12 +8", "false-alarm frames 10 15 -5"}
     assert "the rounds differ in footage, so" in result.stderr
     assert json.loads((tmp_path / "set/summary.json").read_text())["previous"]["doubtful"] == 18
+
+
+def test_a_round_with_other_alert_options_gets_a_warning(command, site, tmp_path, caplog):
+    inputs = "harvest", "--background", site / "quiet.webm", "--model", site / "model.onnx"
+    command(*inputs, "-o", tmp_path / "first")
+    command(*inputs, "-o", tmp_path / "second", "--previous", tmp_path / "first", "--sensitivity", "low")
+    assert "the rounds differ in --sensitivity, so" in caplog.text
 
 
 def test_bad_input_leaves_nothing(site, tmp_path):
