@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from drone_edge.camera import network
 from drone_edge.camera.decoders import DecoderWatch, is_in_hardware_decoder
-from drone_edge.camera.gst import NVMM, Gst, offer_pool, parse_launch
+from drone_edge.camera.gst import NVMM, Gst, offer_pool, parse_launch, stop_pipeline
 from drone_edge.camera.importer import IMAGE_CAPS, BufferImporter, StreamImporter
 from drone_edge.camera.source import Source
 from drone_edge.camera.tap import StreamTap
@@ -148,7 +148,7 @@ class CapturePipeline:
 
     def close(self) -> None:
         self._importer.close()
-        self._pipeline.set_state(Gst.State.NULL)
+        stop_pipeline(self._pipeline)
         self._end_reason = None  # its traceback refers to this object, and would keep file descriptors open
 
     @property

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drone_edge.camera.gst import Gst, mapped, parse_launch
+from drone_edge.camera.gst import Gst, mapped, parse_launch, stop_pipeline
 from drone_edge.core.errors import DroneEdgeError
 
 
@@ -38,7 +38,7 @@ class Chain:
         return self._output()
 
     def close(self) -> None:
-        self._pipeline.set_state(Gst.State.NULL)
+        stop_pipeline(self._pipeline)
 
     def _output(self) -> bytes:
         output = bytearray()

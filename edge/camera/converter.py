@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drone_edge.camera.gst import Gst, parse_launch
+from drone_edge.camera.gst import Gst, parse_launch, stop_pipeline
 from drone_edge.core.errors import DroneEdgeError
 
 _POLL_NS = 50 * Gst.MSECOND
@@ -33,4 +33,4 @@ class Converter:
         raise DroneEdgeError("a frame cannot be converted: the converter gave nothing")
 
     def close(self) -> None:
-        self._pipeline.set_state(Gst.State.NULL)
+        stop_pipeline(self._pipeline)

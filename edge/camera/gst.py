@@ -33,10 +33,12 @@ __all__ = [
     "mapped",
     "offer_pool",
     "parse_launch",
+    "stop_pipeline",
 ]
 
 NVMM = "memory:NVMM"
 _EGL_ELEMENTS = ("nvvidconv", "nvv4l2decoder", "nvarguscamerasrc")
+_STOP_ATTEMPTS = 8
 _library = ctypes.CDLL("libgstreamer-1.0.so.0")
 
 
@@ -56,6 +58,16 @@ def parse_launch(description: str) -> Any:
         return Gst.parse_launch_full(description, None, Gst.ParseFlags.FATAL_ERRORS)
     except GLib.Error as error:
         raise InputError(error.message) from None
+
+
+def stop_pipeline(pipeline: Any) -> None:
+    """Stop every element of a pipeline. Freeing one that still runs can abort the process.
+
+    An error that an element reports meanwhile ends the change of state halfway, so the change is repeated.
+    """
+    for _ in range(_STOP_ATTEMPTS):
+        if pipeline.set_state(Gst.State.NULL) != Gst.StateChangeReturn.FAILURE:
+            return
 
 
 @contextmanager

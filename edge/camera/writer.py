@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from drone_edge.camera.gst import Gst
+from drone_edge.camera.gst import Gst, stop_pipeline
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.files import replacing
 
@@ -55,4 +55,4 @@ def _writing(path: Path, elements: str) -> Iterator[Callable[[bytes, str, float]
             source.end_of_stream()
             wait(Gst.CLOCK_TIME_NONE)
         finally:
-            pipeline.set_state(Gst.State.NULL)
+            stop_pipeline(pipeline)

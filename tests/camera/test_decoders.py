@@ -10,7 +10,7 @@ import pytest
 from drone_edge.camera import live, v4l2
 from drone_edge.camera.capture import CapturePipeline
 from drone_edge.camera.decoders import DecoderChoice, HardwareDecoderError
-from drone_edge.camera.gst import GstVideo, has_element
+from drone_edge.camera.gst import GLib, Gst, GstVideo, has_element
 from drone_edge.camera.recording import read_frames
 from drone_edge.camera.source import Source
 from drone_edge.camera.still import capture_still
@@ -132,3 +132,23 @@ def test_the_software_decoder_hands_over_its_own_buffer(tmp_path):
         *_, buffer = (pipeline.pull(20).sample.get_buffer() for _ in range(8))
         assert GstVideo.buffer_get_video_meta(buffer).offset[1] >= 1920 * 1088  # it is still padded
         assert buffer.n_memory() == 1
+
+
+def test_a_pipeline_stops_although_its_decoder_reports_an_error_meanwhile(hardware):
+    hardware.inner = "jpegdec"
+    launch = "videotestsrc is-live=true ! jpegenc"
+    capture = CapturePipeline(Source("gst", launch), launch, paced=True)
+    with pytest.raises(HardwareDecoderError):
+        capture.pull(20)
+    elements = list(capture._pipeline.iterate_recurse())
+    (decoder,) = (element for element in elements if element.name.startswith("jpegdec"))
+
+    def fail(_bus, message):
+        if message.src == decoder and message.parse_state_changed().newstate == Gst.State.READY:
+            error = GLib.Error.new_literal(Gst.StreamError.quark(), "Failed to process frame.", 1)
+            decoder.post_message(Gst.Message.new_error(decoder, error, ""))
+
+    capture._bus.enable_sync_message_emission()
+    capture._bus.connect("sync-message::state-changed", fail)
+    capture.close()
+    assert {element.current_state for element in elements} == {Gst.State.NULL}
