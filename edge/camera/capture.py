@@ -69,7 +69,7 @@ class CapturePipeline:
             element.set_properties(**source.properties())
         self._streams = network.StreamChoice(element) if source.kind == "rtsp" else None
         # A network source that is not marked as live, such as souphttpsrc in a `gst:` pipeline, may still be a camera.
-        self._is_on_network = _has_network_source(self._pipeline)
+        self.is_on_network = _has_network_source(self._pipeline)
         self._end_reason: Exception | None = None
         self._has_sample = False
         self._has_image = False
@@ -144,7 +144,7 @@ class CapturePipeline:
 
     def is_camera(self) -> bool:
         """Return whether the source should go on for ever, so that its end is a fault."""
-        return self.is_live or (self._is_on_network and self.duration_s() <= 0)
+        return self.is_live or (self.is_on_network and self.duration_s() <= 0)
 
     def close(self) -> None:
         self._importer.close()
@@ -176,7 +176,7 @@ class CapturePipeline:
             return self.decoder.blame("it gave no frame") if is_blamed else EndOfStream()
         if self._streams and self._streams.has_no_video:
             return DroneEdgeError("the camera offers no video at this path, only sound or data")
-        if self._is_on_network and (failure := network.explain(message)):
+        if self.is_on_network and (failure := network.explain(message)):
             return failure
         error, _ = message.parse_error()
         # An element that refuses data may say nothing, and leave the message to the source or to decodebin.

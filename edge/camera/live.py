@@ -143,6 +143,7 @@ class Camera:
 
     def _offer_frames(self, pipeline: CapturePipeline, source: Source, tap: StreamTap | None) -> None:
         played_s = 0.0
+        first_age_s = 0.0
         while True:
             try:
                 decoded = pipeline.pull(NEXT_FRAME_S, self._stopped) if self._frames else self._pull_first(pipeline)
@@ -150,6 +151,11 @@ class Camera:
                 return self._check_end(pipeline, self._frames, played_s)
             played_s = decoded.time_s or 0
             age_s = 0.0 if decoded.time_s is None else pipeline.running_time_s() - decoded.time_s
+            if not self._frames:
+                first_age_s = max(age_s, 0)
+            # A network source queues all that the decoder is too slow for, without a limit.
+            if pipeline.is_live and pipeline.is_on_network and age_s - first_age_s > NEXT_FRAME_S:
+                raise DroneEdgeError(f"the video has fallen {NEXT_FRAME_S:g} s behind")
             captured = Timestamp.now().plus(-min(max(age_s, 0), NEXT_FRAME_S))
             stream_s = tap.stream_s(decoded.time_s) if tap else None
             frame_of = partial(Frame, number=self._frames, captured=captured, stream_s=stream_s)

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from drone_edge.camera import argus
+from drone_edge.camera import argus, live
+from drone_edge.camera.capture import CapturePipeline
 from drone_edge.camera.converter import Converter
 from drone_edge.camera.live import Camera
 from drone_edge.camera.newest import Pace
@@ -133,6 +134,17 @@ def test_rtsp_is_reopened_after_its_server_dies_or_freezes(stack, fault):
     serve(stack, port)
     assert camera.take(20)
     assert camera.fault is None
+
+
+def test_rtsp_is_reopened_when_a_slow_decoder_lets_it_fall_behind(stack, monkeypatch, caplog):
+    pull = CapturePipeline.pull
+    monkeypatch.setattr(CapturePipeline, "pull", lambda *arguments: time.sleep(0.2) or pull(*arguments))
+    monkeypatch.setattr(live, "NEXT_FRAME_S", 1)
+    serve(stack, port := free_port())
+    camera = start_camera(stack, rtsp_url(port))
+    wait_until(lambda: "the video has fallen 1 s behind" in caplog.text)
+    camera.take(0)
+    assert camera.take(20)
 
 
 def test_a_wrong_password_is_reported_but_not_logged(stack, caplog):
