@@ -11,6 +11,7 @@ from drone_edge.core.detections import Detections, centres
 
 MAX_POLYGONS = 64
 MAX_CORNERS = 256
+_AREA_GRID = (4000, 2250)  # fine, because every pixel that a polygon's outline touches counts as masked
 
 Corners = list[tuple[float, float]]
 
@@ -49,7 +50,7 @@ class Zoning(BaseModel):
 
     def masked_fraction(self) -> float:
         """Return how much of the view is masked, from 0 to 1."""
-        return float(self.masked((256, 144)).mean())
+        return float(self.masked(_AREA_GRID).mean()) if self.masks else 0.0
 
     def hides(self, points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Return whether each of these points, in pixels, is masked."""

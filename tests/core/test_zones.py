@@ -36,6 +36,18 @@ def test_the_masked_points_are_those_that_the_preview_paints(seed):
     assert (zoning.hides(points, (900, 600)) == zoning.masked((900, 600))[points[:, 1], points[:, 0]]).mean() > 0.97
 
 
+@pytest.mark.parametrize(
+    ("masks", "area"),
+    [
+        ([[(0.1, 0.2), (0.5, 0.2), (0.5, 0.5), (0.1, 0.5)]], 0.12),
+        ([[(0, 0), (1, 0), (1, 0.978), (0, 0.978)]], 0.978),
+        ([[(0, 0), (1, 0), (0, 1)], [(0, 0), (1, 0), (1, 1)]], 0.75),
+    ],
+)
+def test_the_masked_fraction_is_the_area_of_the_masks(masks, area):
+    assert Zoning(masks=masks).masked_fraction() == pytest.approx(area, abs=0.0005)
+
+
 def test_zones_may_overlap_and_reach_the_frames_edge():
     zoning = Zoning(zones={"all": [(0, 0), (1, 0), (1, 1), (0, 1)], "corner": [(0, 0), (0.5, 0), (0, 0.5), (0, 0)]})
     points = np.array([(0, 0), (40, 40), (100, 50)])
