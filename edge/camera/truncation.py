@@ -42,14 +42,24 @@ def _stated_bytes(file: BinaryIO) -> int | None:
     """Return the size that an AVI, Matroska or MP4 file states for itself, if it states one."""
     start = file.read(12)
     if start.startswith(b"RIFF"):
-        length = int.from_bytes(start[4:8], "little")
-        return None if length == 0xFFFFFFFF else 8 + length
+        return _riff_end(file)
     if start.startswith(_MATROSKA):
         file.seek(4)
         file.seek((_matroska_length(file) or 0) + 4, os.SEEK_CUR)  # past the header, and the id of the segment
         segment = _matroska_length(file)
         return None if segment is None else file.tell() + segment
     return _box_ends(file).get(b"mdat")  # phones add trailers of their own after it
+
+
+def _riff_end(file: BinaryIO) -> int | None:
+    """Return the stated end of the last RIFF chunk. An AVI file starts a new one after each gigabyte or two."""
+    end = 0
+    while file.seek(end) == end and file.read(4) == b"RIFF":
+        length = int.from_bytes(file.read(4), "little")
+        if length == 0xFFFFFFFF:
+            return None
+        end += 8 + length
+    return end
 
 
 def _matroska_length(file: BinaryIO) -> int | None:

@@ -99,3 +99,14 @@ def test_neither_a_long_sound_track_nor_a_phones_trailer_is_taken_for_truncation
     path = record(launch, tmp_path / "phone.mov")
     path.write_bytes(path.read_bytes() + b"a maker's own notes, which are no box")
     assert len(list(read_frames(path))) == 45
+
+
+def test_an_avi_file_that_is_cut_short_after_its_first_gigabyte_is_named(tmp_path):
+    path = record("videotestsrc num-buffers=3 ! jpegenc ! avimux", tmp_path / "long.avi")
+    chunk = b"AVIXJUNK" + (100).to_bytes(4, "little") + bytes(100)
+    whole = path.read_bytes() + b"RIFF" + len(chunk).to_bytes(4, "little") + chunk
+    path.write_bytes(whole)
+    assert len(list(read_frames(path))) == 3
+    path.write_bytes(whole[:-50])
+    with pytest.raises(InputError, match="it is cut short"):
+        list(read_frames(path))
