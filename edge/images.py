@@ -1,6 +1,7 @@
 """Convert between image buffers and what people use: files, arrays and PIL images."""
 
 import os
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from drone_edge.plugins.preprocess import Normalisation, Rect, Region, preproces
 ImageLike = np.ndarray | Image.Image | str | os.PathLike[str]
 
 _CHANNELS = {(), (1,), (3,), (4,)}
+_DAMAGE = (SyntaxError, ValueError, IndexError, TypeError, struct.error)  # what Pillow raises besides OSError
 
 
 def to_buffer(image: ImageLike, gain: AutoGain | None = None) -> ImageBuffer:
@@ -39,6 +41,8 @@ def read_image(path: Path, gain: AutoGain | None = None) -> ImageBuffer:
             return _from_pil(stored, gain)
     except (InputError, OSError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    except _DAMAGE as error:
+        raise InputError(f"cannot read {path}: its pixels or its tags are damaged ({error})") from None
 
 
 def to_pil(image: ImageBuffer, part: Rect | None = None, size: tuple[int, int] | None = None) -> Image.Image:

@@ -131,3 +131,11 @@ def test_an_unreadable_file_is_named(tmp_path, name):
     record("audiotestsrc num-buffers=5 ! vorbisenc ! oggmux", tmp_path / "sound.ogg")
     with pytest.raises(InputError, match=f"cannot read .*{name}: (?!no frame for)"):
         list(read_frames(tmp_path / name))
+
+
+def test_a_damaged_image_is_named(tmp_path):
+    Image.effect_noise((400, 400), 64).save(path := tmp_path / "damaged.png")
+    data = path.read_bytes()
+    path.write_bytes(data[:65000].ljust(len(data), b"\0"))  # as after a power cut
+    with pytest.raises(InputError, match=r"cannot read .*damaged\.png: "):
+        list(read_frames(path))
