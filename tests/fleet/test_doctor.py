@@ -122,7 +122,21 @@ def test_a_cameras_modes_are_listed_and_one_that_the_service_holds_is_left_alone
     monkeypatch.setattr(v4l2, "modes_of", lambda _: modes)
     monkeypatch.setattr(sources, "camera_sources", lambda _: {"gate": Source("v4l2", "/dev/null")})
     [finding] = node.check_cameras(Settings(), service_is_running=True)
-    assert finding[1:3] == ("ok", "gate (/dev/null): offers 640x480 at 30 fps; the service has it")
+    assert finding.status == "skip"
+    assert finding.detail.startswith("gate (/dev/null): offers 640x480 at 30 fps; not read while the service runs")
+
+
+def test_a_source_that_gives_no_frame_is_not_ok_beside_the_service(tmp_path):
+    (tmp_path / "empty.mp4").touch()
+    settings = Settings(camera=["gst:fakesrc num-buffers=0", str(tmp_path / "empty.mp4")])
+    assert [finding.status for finding in node.check_cameras(settings, service_is_running=True)] == ["skip", "fail"]
+
+
+def test_a_config_that_demands_a_gpu_fails_without_tensorrt(monkeypatch):
+    monkeypatch.setattr(gpu, "missing_packages", lambda: ["tensorrt"])
+    monkeypatch.setattr(node, "check_broker", lambda _: Finding("broker", "ok", ""))
+    *_, finding = runner._run_node_checks(Settings(device="gpu"))
+    assert finding[:2] == ("tensorrt", "fail")
 
 
 def test_a_check_that_breaks_hides_no_other(monkeypatch):

@@ -56,6 +56,7 @@ def test_a_node_lives_through_faults_and_updates_under_systemd(bundle, tmp_path,
     alert = json.loads((out / "alerts").read_text().splitlines()[0])
     assert (alert["source"], alert["data"]["test"]) == ("drone-edge/airport/north-3", False)
     findings = {finding["check"]: finding for finding in map(json.loads, (out / "doctor").read_text().splitlines())}
-    assert {findings[check]["status"] for check in ("groups", "gstreamer", "camera", "broker")} == {"ok"}
+    assert {findings[check]["status"] for check in ("groups", "gstreamer", "broker")} == {"ok"}
+    assert findings["camera"]["status"] == "skip"
     assert (findings["groups"]["detail"], "640x480" in findings["camera"]["detail"]) == ("drone-edge is in video", True)
     assert b"cam0 (/dev/video0)" in zipfile.ZipFile(out / "support.zip").read("journal.txt")

@@ -17,13 +17,13 @@ _FIX_REINSTALL = "run the bundle's install.sh, which adds python3-libnvinfer and
 _FIX_REPORT = 'report it with the archive from `drone-edge doctor --support`; until then, device = "cpu" keeps watch'
 
 
-def check_gpu(is_jetson: bool, models: list[Model], state_dir: Path) -> Iterator[Finding]:
+def check_gpu(is_jetson: bool, models: list[Model], state_dir: Path, *, is_required: bool = False) -> Iterator[Finding]:
     """Check that TensorRT finds a GPU, and that the kernels and each model's engine agree with their references."""
     if missing := missing_packages():
         detail = f"not installed: {', '.join(missing)}"
         if is_jetson:
             yield Finding("tensorrt", "fail", detail, _FIX_REINSTALL)
-        elif expects_gpu():
+        elif is_required or expects_gpu():
             yield Finding("tensorrt", "fail", detail, f"pip install {' '.join(missing)}")
         else:
             yield Finding("tensorrt", "skip", detail)

@@ -36,7 +36,7 @@ def check_name(settings: Settings) -> Finding:
 def check_cameras(settings: Settings, *, service_is_running: bool) -> Iterator[Finding]:
     """Check that each camera gives a frame.
 
-    A local camera allows only one reader, so no frame is read from it while the service runs.
+    A local camera allows only one reader, so it is skipped while the service runs.
     """
     try:
         from drone_edge.service.sources import camera_sources
@@ -48,9 +48,11 @@ def check_cameras(settings: Settings, *, service_is_running: bool) -> Iterator[F
     for name, source in sources.items():
         try:
             notes = [_describe_modes(source)] if source.kind == "v4l2" else []
-            is_in_use = service_is_running and not source.is_on_network
-            notes.append("the service has it" if is_in_use else _describe_first_frame(source))
-            yield Finding("camera", "ok", f"{name} ({source}): {'; '.join(notes)}")
+            is_in_use = service_is_running and not (source.is_on_network or source.kind == "file")
+            notes.append(
+                "not read while the service runs; see `service`" if is_in_use else _describe_first_frame(source)
+            )
+            yield Finding("camera", "skip" if is_in_use else "ok", f"{name} ({source}): {'; '.join(notes)}")
         except DroneEdgeError as error:
             problem = str(error).removeprefix(f"cannot read {source}: ")
             detail = f"{name} ({source}): {source.redact(problem)}"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from drone_edge.config.settings import CameraSettings, Settings
 from drone_edge.core.errors import DroneEdgeError
+from drone_edge.core.options import Device
 from drone_edge.files import default_state_dir
 from drone_edge.fleet.doctor import board, host, node
 from drone_edge.fleet.doctor.finding import Finding
@@ -68,7 +69,10 @@ def _run_node_checks(settings: Settings) -> Iterator[Finding]:
         "camera", lambda: node.check_cameras(settings, service_is_running=host.is_running(service_state()))
     )
     yield from _run_check("broker", lambda: node.check_broker(settings))
-    yield from _run_check("tensorrt", lambda: check_gpu(is_jetson(), list(models.values()), settings.state_dir))
+    needs_gpu = settings.device == Device.GPU
+    yield from _run_check(
+        "tensorrt", lambda: check_gpu(is_jetson(), list(models.values()), settings.state_dir, is_required=needs_gpu)
+    )
 
 
 def _run_check(name: str, check: Callable[[], Finding | Iterator[Finding]]) -> Iterator[Finding]:
