@@ -92,11 +92,13 @@ await_service() {
 }
 
 # Succeeds if release $1 and config $2 are already installed and in use.
+# An install that was cut short may have left the service on the old model.
 is_in_place() {
     [ "$1" -ef $OPT/current ] && cmp -s "$2" $CONFIG &&
         cmp -s "$1/drone-edge.service" $UNITS/drone-edge.service &&
         systemctl --quiet --root=/ is-enabled drone-edge.service &&
-        { ! is_booted || systemctl --quiet is-active drone-edge.service; }
+        { ! is_booted || systemctl --quiet is-active drone-edge.service; } &&
+        { ! is_booted || [[ $(service_property StatusText) != *@('preparing the model'|'kept the old model')* ]]; }
 }
 
 # Switches to release $1, and goes back to the old release if the service then fails.
@@ -119,7 +121,9 @@ activate() {
 
     if is_booted && ! await_service "$status"; then
         journalctl --quiet --no-pager --lines 15 --output cat --unit drone-edge.service >&2
-        [ -n "$old" ] || die "it is installed, but does not run: see \`sudo drone-edge doctor\`"
+        if [ -z "$old" ] || [[ $old -ef $new && $kept = "$CONFIG" ]]; then
+            die "it is installed, but does not run: see \`sudo drone-edge doctor\`"
+        fi
         if [ -n "$older" ]; then replace_link "$older" $OPT/previous; else rm -f $OPT/previous; fi
         switch_to "$old" "$kept"
         die "${new##*/} failed, so ${old##*/} is back"

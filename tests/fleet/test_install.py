@@ -106,6 +106,24 @@ def test_an_upgrade_outlasts_a_long_build_and_is_kept_only_if_the_box_is_no_wors
     assert subprocess.run(["bash", "-c", script, SYSTEMD / "releases.sh", before, status]).returncode == (not is_kept)
 
 
+@pytest.mark.parametrize(
+    ("status", "code", "said"),
+    [("ok, model b", 0, "unchanged"), ("degraded, model a: kept the old model: it is cut short", 1, "does not run")],
+)
+def test_a_second_run_after_an_install_that_was_cut_short(tmp_path, status, code, said):
+    script = """
+        source "$0"; OPT=$PWD CONFIG=$PWD/config.toml UNITS=$PWD/release status_now=$1
+        mkdir -p release/venv/bin; ln -s /bin/true release/venv/bin/python; ln -s release current
+        touch config.toml release/drone-edge.service
+        for name in is_booted systemctl journalctl switch_to sleep; do eval "$name() { :; }"; done
+        service_property() { echo "$status_now"; }
+        die() { echo "$1"; exit 1; }
+        activate $PWD/release"""
+    command = ["bash", "-ec", script, SYSTEMD / "releases.sh", status]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, said in result.stdout) == (code, True), result
+
+
 def repository(folder, packages):
     folder.mkdir()
     for name, version, depends in packages:
