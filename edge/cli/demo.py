@@ -1,5 +1,6 @@
 """The `demo` command."""
 
+import signal
 import sys
 from typing import Annotated
 
@@ -14,7 +15,8 @@ def demo(
     ] = None,
 ) -> None:
     """Watch a generated flight through two nodes, a private broker and the console."""
-    stop = shared.stop_on_signals()
+    # A closed terminal sends SIGHUP, which would leave the broker running.
+    stop = shared.event_on_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     from drone_edge.demo.runner import run_demo
 
     run_demo(shared.show, stop, repeat=sys.stdout.isatty() if repeat is None else repeat)

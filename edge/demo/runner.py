@@ -17,6 +17,7 @@ from drone_edge.centre.association import MAX_GAP_S
 from drone_edge.centre.console.server import ServerOptions, SiteOptions, run_console
 from drone_edge.centre.messages import Alert, Message, Report
 from drone_edge.contract import Health
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.demo.flight import DURATION_S, POLES, site_areas
 from drone_edge.demo.mosquitto import HOST, free_port, mosquitto
 from drone_edge.demo.poles import run_poles
@@ -36,9 +37,11 @@ class _MessagePrinter:
         self._airspace = Airspace()
         self._fix_printed_s = 0.0
         self.ready_nodes: set[str] = set()
+        self.has_alert = False
 
     def handle(self, message: Message) -> None:
         if isinstance(message, Alert):
+            self.has_alert = True
             self._show(message)
         elif isinstance(message, Report) and isinstance(message.body, Health) and message.body.status != "blind":
             self.ready_nodes.add(message.node)
@@ -66,6 +69,8 @@ def run_demo(show: Callable[[object], None], stop: threading.Event, *, repeat: b
         nonlocal take_off_s
         flight_s = time.monotonic() - take_off_s
         if flight_s > DURATION_S + ENDING_S and not repeat:
+            if not printer.has_alert:
+                raise DroneEdgeError("the flight is over, and no alert has reached the console; is this computer busy?")
             stop.set()
         elif flight_s > DURATION_S + PAUSE_S or (take_off_s == math.inf and len(printer.ready_nodes) == len(POLES)):
             log.info("three birds cross, and a drone comes down, hovers and leaves")
