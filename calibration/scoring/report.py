@@ -78,7 +78,7 @@ def _alerts_table(alerts_by_group: dict[str, Any]) -> Table:
             str(alerts["drone_clips_alerted_once"]),
             f"{alerts['other_clips_alerted']} of {alerts['other_clips']}",
             _number(alerts["median_seconds_to_alert"], 1),
-            _number(alerts["false_alerts_per_hour"], 0),
+            _number(alerts["false_alerts_per_hour"], 1),
         ]
         for name, alerts in alerts_by_group.items()
     ]

@@ -208,4 +208,5 @@ class Publisher:
         while not self._session.is_all_answered and time.monotonic() < deadline:
             self._session.poll()
             self._run_tasks()
-        self._session.close(with_will=False)
+        # If the process ended before the broker was told, the will would replace `stopped`.
+        self._session.close(with_will=False, wait_s=_DISCONNECT_S)

@@ -232,3 +232,9 @@ def test_the_kernels_and_the_engine_pass_on_a_jetson(tmp_path):
         ("kernel", "ok"),
         ("engine", "ok"),
     }
+
+
+def test_a_broker_that_offers_only_qos_0_is_not_said_to_accept_messages(broker):
+    broker.start("max_qos 0")
+    findings = [finding for finding in node.check_broker(Settings(broker=broker.url)) if finding.check == "broker"]
+    assert [(finding.status, "only QoS 0" in finding.detail) for finding in findings] == [("warn", True)]

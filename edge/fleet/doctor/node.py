@@ -104,7 +104,8 @@ def check_broker(settings: Settings) -> Iterator[Finding]:
     elif fault := probe.subscription.topic_fault:
         yield Finding("broker", "fail", fault, "set site and node in the config")
     else:
-        yield Finding("broker", "ok", f"{broker} accepts messages under {settings.topic}")
+        if probe.session.capabilities.max_qos:  # at QoS 0, a broker does not say whether it accepts a message
+            yield Finding("broker", "ok", f"{broker} accepts messages under {settings.topic}")
         for limit in probe.session.capabilities.limits():
             yield Finding("broker", "warn", f"{broker} {limit}", "turn that on at the broker, if it can be")
         yield _check_receipts(settings, can_read=probe.subscription.has_echo)
