@@ -19,6 +19,7 @@ import numpy as np
 
 from drone_edge.core.frame import Frame, Timestamp
 from drone_edge.core.image import ImageBuffer
+from drone_edge.inference.scan import FOCUS_CANVAS
 from drone_edge.inference.tensorrt.backend import COUNTS, DETECTIONS, LIMITS, CudaBackend
 from drone_edge.inference.tensorrt.variant import Variant
 from drone_edge.inference.tensorrt.worker import EngineWorker, Tensor
@@ -35,7 +36,8 @@ SIZE = (1920, 1080)
 FRAMES = 120
 WARM_UP_FRAMES = 30
 CAMERAS = 8
-_DETECTOR_SHAPES = {IMAGE: (1, 1, 384, 512), EARLIER_IMAGE: (1, 1, 384, 512), LIMITS: (), DETECTIONS: (), COUNTS: ()}
+_CANVAS_SHAPE = (1, 1, *FOCUS_CANVAS[::-1])
+_DETECTOR_SHAPES = {IMAGE: _CANVAS_SHAPE, EARLIER_IMAGE: _CANVAS_SHAPE, LIMITS: (), DETECTIONS: (), COUNTS: ()}
 _VERIFIER_SHAPES = dict(zip((*INPUTS, OUTPUT), [(4, 32, 32), (), (64, 5), (2, 5)], strict=True))
 
 

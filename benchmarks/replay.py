@@ -18,7 +18,7 @@ import numpy as np
 from drone_edge.alerts.engine import AlertKind, TrackAlert
 from drone_edge.alerts.events import EventBuilder
 from drone_edge.broker import Broker
-from drone_edge.centre.console.server import ServerOptions, SiteOptions, run_console
+from drone_edge.centre.console.server import ServerOptions, SiteOptions, run_console, tune_garbage_collector
 from drone_edge.centre.messages import Alert, Message
 from drone_edge.config.settings import Settings
 from drone_edge.contract import Health, utc
@@ -175,6 +175,7 @@ def main() -> None:
         os.sched_setaffinity(0, node_cores or [centre_core])
         pipes = stack.enter_context(node_processes(args.nodes, args.alerts, f"mqtt://{HOST}:{port}", folder))
         os.sched_setaffinity(0, [centre_core])
+        tune_garbage_collector()  # as the command does
         lose_alerts(pipes, port, folder)
         print("the broker has accepted the alerts, and lost them", flush=True)
         time_recovery(pipes, port, folder, args.nodes * args.alerts)

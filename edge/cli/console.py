@@ -1,6 +1,5 @@
 """The `console` command."""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +8,6 @@ from typer import Option
 from drone_edge.cli import shared
 from drone_edge.cli.settings import BROKER, GivenSettings, takes_settings
 from drone_edge.core.errors import InputError
-
-_GC_ALLOCATIONS = 20_000  # between collections. With many tracks, a full collection delays alerts by 0.1 s or more
 
 
 @takes_settings(*BROKER)
@@ -43,7 +40,7 @@ def console(
 ) -> None:
     """Serve the command centre's web page."""
     stop = shared.stop_on_signals()
-    from drone_edge.centre.console.server import ServerOptions, SiteOptions, run_console
+    from drone_edge.centre.console.server import ServerOptions, SiteOptions, run_console, tune_garbage_collector
     from drone_edge.centre.geojson import read_areas
     from drone_edge.centre.notifications import read_targets
 
@@ -53,8 +50,7 @@ def console(
         raise InputError("--remind-after needs --notify or --notify-file")
     options = SiteOptions(site, keep_days, video_gb, read_areas(plan) if plan else [], targets, remind_after)
     settings = given.load(state_dir=state_dir)
-    gc.freeze()
-    gc.set_threshold(_GC_ALLOCATIONS)
+    tune_garbage_collector()
     run_console(
         settings.secured_broker(),
         settings.state_dir / "console",

@@ -13,10 +13,10 @@ from drone_edge.plugins.head import Head, Limits
 from drone_edge.plugins.preprocess import Rect, Region
 
 TILE_OVERLAP = 0.15  # objects smaller than this fraction of a tile lie whole in some tile
-FOCUS_CANVAS = (512, 384)  # for a model that takes any size: the sweep of a 1080p frame and seven crops
+FOCUS_CANVAS = (480, 384)  # for a model that takes any size. Five of the narrowest crops fill a row exactly
 ROW_PX = 128  # a canvas is packed in rows of this height
 CROP_STEP_PX = 32  # and each crop in a row starts at a multiple of this
-MAX_WHOLE_CANVASES = 2.5  # up to this many canvases' pixels, focus saves too little to be worth the sweep's delay
+MAX_WHOLE_CANVASES = 2.7  # up to this many canvases' pixels, focus saves too little to be worth the sweep's delay
 
 Canvas = tuple[Region, ...]
 

@@ -1,6 +1,7 @@
 """Start the console's parts, and stop them in order."""
 
 import asyncio
+import gc
 import logging
 import ssl
 import threading
@@ -31,6 +32,8 @@ from drone_edge.centre.notifications import Notifier, Target
 from drone_edge.core.errors import DroneEdgeError, InputError
 
 log = logging.getLogger(__name__)
+
+_GC_ALLOCATIONS = 20_000  # between collections. With many tracks, a full collection delays alerts by 0.1 s or more
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,12 @@ class SiteOptions:
     areas: Sequence[Area] = ()
     targets: Sequence[Target] = ()
     remind_after_s: float | None = None
+
+
+def tune_garbage_collector() -> None:
+    """Make this process collect its garbage seldom, and never look at what it has loaded so far."""
+    gc.freeze()
+    gc.set_threshold(_GC_ALLOCATIONS)
 
 
 def run_console(
