@@ -60,7 +60,9 @@ class Detections:
 
 def side_px(box: Box) -> float:
     """Return the length of a box's longer side."""
-    return max(box[2] - box[0], box[3] - box[1])
+    width = box[2] - box[0]
+    height = box[3] - box[1]
+    return width if width > height else height  # `max` would double the time, and this runs often for each track
 
 
 def centres(boxes: np.ndarray) -> np.ndarray:

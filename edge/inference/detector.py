@@ -33,7 +33,7 @@ class Detector:
     """
 
     last_plan: Plan  # how the latest frame was shown to the model
-    predicts_boxes = True  # whether the focus scan may leave out a steady track's crop
+    predicts_boxes = True  # whether the focus scan may leave out a steady track's crop. Set it before the first frame
 
     def __init__(
         self,
@@ -155,7 +155,7 @@ class Detector:
         backend = self._select_backend(size)
         if not self._scanner or (self._scanner.frame_size, self._scanner.backend) != (size, backend):
             self._scanner = self._new_scanner(size, backend)
-        return self._scanner.next_job(frame, tracks, may_predict=self.predicts_boxes)
+        return self._scanner.next_job(frame, tracks)
 
     def collect(self, job: InferenceJob, outputs: Sequence[CanvasOutput]) -> Detections:
         """Merge the outputs of a job's canvases into the frame's detections."""
@@ -182,4 +182,12 @@ class Detector:
         return self._selector.select(*self._input_shape)
 
     def _new_scanner(self, frame_size: Size, backend: Backend) -> Scanner:
-        return Scanner(self.model.spec, frame_size, self.options, self._zoning, backend, self.stopwatch)
+        return Scanner(
+            self.model.spec,
+            frame_size,
+            self.options,
+            self._zoning,
+            backend,
+            self.stopwatch,
+            predicts_boxes=self.predicts_boxes,
+        )

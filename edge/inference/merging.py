@@ -5,12 +5,13 @@ A frame seldom has more than a few dozen boxes. On so few, plain Python takes le
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from drone_edge.core.detections import Box, Row, areas, clamp, overlapping_pairs, overlaps, side_px
+from drone_edge.core.detections import Box, clamp, overlapping_pairs, side_px
 from drone_edge.inference.scan import Canvas, Plan
 from drone_edge.model.spec import Size
 from drone_edge.plugins.preprocess import Rect, Region
@@ -29,14 +30,15 @@ class MergedRows(NamedTuple):
     candidates: list[Box]
 
 
-class _FrameBox(NamedTuple):
+@dataclass(slots=True)
+class _FrameBox:
     """A detection in the frame's pixels."""
 
     box: Box
     score: float
     class_id: float
-    region: Region  # that showed it
-    penalty: int  # for a poor view: 2 if the region's edge cuts it, and 1 if it is a speck
+    region: Region | None  # that showed it. None if it is the predicted box of a track that had no crop
+    penalty: int  # for a poor view: 2 if the region's edge cuts it, and 1 if it is a speck or predicted
     is_candidate: bool
 
 
@@ -58,22 +60,12 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
                 penalty = 2 * _is_cut(box, region.source, frame_size, seam_px) + is_speck
                 is_candidate = plan.is_packed and (penalty > 0 or len(regions) > 1)
                 mapped.append(_FrameBox(box, score, class_id, region, penalty, is_candidate))
-    if sum(map(len, plan.canvases)) > 1:
+    mapped += [_FrameBox(row[:4], row[4], row[5], None, 1, False) for row in plan.predicted_rows]
+    if plan.predicted_rows or sum(map(len, plan.canvases)) > 1:
         mapped = _suppress_across_regions(mapped)
     kept = sorted(mapped, key=attrgetter("score"), reverse=True)
     found = [(*each.box, each.score, each.class_id) for each in kept if not each.is_candidate]
-    rows = _add_predicted(np.array(found, np.float32).reshape(-1, 6), plan.predicted_rows)
-    return MergedRows(rows, [each.box for each in kept if each.is_candidate])
-
-
-def _add_predicted(found: np.ndarray, predicted_rows: Sequence[Row]) -> np.ndarray:
-    """Add the predicted rows of tracks that had no crop, unless another region has shown the same object."""
-    if not predicted_rows:
-        return found
-    predicted = np.array(predicted_rows, np.float32)
-    is_found = (overlaps(predicted[:, :4], found[:, :4]) > _SAME_OBJECT * areas(predicted)[:, None]).any(axis=1)
-    rows = np.concatenate([found, predicted[~is_found]])
-    return rows[np.argsort(-rows[:, 4], kind="stable")]
+    return MergedRows(np.array(found, np.float32).reshape(-1, 6), [each.box for each in kept if each.is_candidate])
 
 
 def _regions_under(box: Box, canvas: Canvas) -> list[Region]:
@@ -127,7 +119,7 @@ def _suppress_across_regions(boxes: list[_FrameBox]) -> list[_FrameBox]:
 def _suppresses(better: _FrameBox, worse: _FrameBox) -> bool:
     if worse.is_candidate:
         return not better.is_candidate
-    if better.region is worse.region:  # the model's own NMS has kept both
+    if better.region is worse.region:  # the model's own NMS has kept both, or they are two tracks
         return False
     shared = _overlap(better.box, worse.box)
     smaller, larger = sorted((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (better.box, worse.box))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 
 from drone_edge.config.detection import DetectorOptions
@@ -35,13 +36,15 @@ class Scanner:
         zoning: Zoning,
         backend: Backend,
         stopwatch: Stopwatch,
+        *,
+        predicts_boxes: bool,
     ) -> None:
         self.frame_size = frame_size
         self.is_focus = choose_scan(options.scan, frame_size, spec) == Scan.FOCUS
         self._spec = spec
-        self._sweep_s = options.sweep
         self._min_score = spec.min_score if options.min_score is None else options.min_score
         self._zoning = zoning
+        self._new_planner = partial(Planner, sweep_s=options.sweep, predicts_boxes=predicts_boxes)
         self.backend = backend
         self._stopwatch = stopwatch
         self._full_plan = plan_scan(options.scan, frame_size, spec)
@@ -59,13 +62,13 @@ class Scanner:
         """Whether the scene is so busy that focus saves little."""
         return bool(self._planner and self._planner.is_busy)
 
-    def next_job(self, frame: Frame, tracks: Sequence[Track], *, may_predict: bool) -> InferenceJob:
+    def next_job(self, frame: Frame, tracks: Sequence[Track]) -> InferenceJob:
         """Plan the stream's next frame. Under focus, each of the tracks gets a crop when it is due one."""
         with self._stopwatch("upload"):
             image = self.backend.load(frame.image)
         self._history.add(frame, image)
         if self.is_focus:
-            plan = self._plan_focus(frame, image, tracks, may_predict)
+            plan = self._plan_focus(frame, image, tracks)
             passes = [self._history.paired_passes()] * len(plan.canvases)
         else:
             plan = self._full_plan
@@ -86,14 +89,14 @@ class Scanner:
         if self._planner:
             self._planner.note_candidates(boxes)
 
-    def _plan_focus(self, frame: Frame, image: ImageBuffer, tracks: Sequence[Track], may_predict: bool) -> Plan:
+    def _plan_focus(self, frame: Frame, image: ImageBuffer, tracks: Sequence[Track]) -> Plan:
         previous = self._history.previous
         with self._stopwatch("motion"):
             changes = self.backend.changes(image, previous) if previous else None
         with host_lock, self._stopwatch("planning"):
             if not self._history.step or self._planner is None:
-                self._planner = Planner(self._full_plan, self._zoning.masked(self.frame_size), self._sweep_s)
-            return self._planner.plan(frame.captured.monotonic_s, tracks, changes, self._history.step, may_predict)
+                self._planner = self._new_planner(self._full_plan, self._zoning.masked(self.frame_size))
+            return self._planner.plan(frame.captured.monotonic_s, tracks, changes, self._history.step)
 
     def _job(self, image: ImageBuffer, plan: Plan, passes: list[list[Pass]], *, finds_faint: bool) -> InferenceJob:
         if not self._spec.states:  # only a temporal model needs an earlier frame, or slots

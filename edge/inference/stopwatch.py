@@ -2,8 +2,22 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class _Stage:
+    """Times a `with` block. A generator with `contextmanager` takes several times as long."""
+
+    name: str
+    seconds: dict[str, float]
+    started_s: float = 0.0
+
+    def __enter__(self) -> None:
+        self.started_s = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds[self.name] += time.perf_counter() - self.started_s
 
 
 class Stopwatch:
@@ -18,8 +32,5 @@ class Stopwatch:
         self._seconds = defaultdict(float)
         return seconds
 
-    @contextmanager
-    def __call__(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self._seconds[stage] += time.perf_counter() - started
+    def __call__(self, stage: str) -> _Stage:
+        return _Stage(stage, self._seconds)

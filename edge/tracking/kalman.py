@@ -6,7 +6,7 @@ INITIAL_SPEED_PX_S = 400.0  # raising it links faster objects, and more chance d
 PROCESS_NOISE_PX2_S3 = 4000.0  # raising it follows sharper turns, and widens the search after a miss
 
 
-@dataclass
+@dataclass(slots=True)
 class KalmanFilter:
     """A constant-velocity Kalman filter. Points are complex numbers, x + iy, in pixels.
 

@@ -13,7 +13,7 @@ MAX_UNSEEN_S = 3.0
 SCORE_MEMORY_S = 3.0  # raising it steadies the class, and delays a change of class
 
 
-@dataclass
+@dataclass(slots=True)
 class HitCount:
     """Counts a track's detections, and the frames that have passed since the last one."""
 
@@ -24,19 +24,21 @@ class HitCount:
     last_hit_s: float = math.inf
 
     def add_hit(self, time_s: float) -> None:
+        if not self.hits:
+            self.first_hit_s = time_s
         self.hits += 1
         self.streak = 1 if self.misses > 1 else self.streak + 1
         self.misses = 0
-        self.first_hit_s = min(self.first_hit_s, time_s)
         self.last_hit_s = time_s
 
     def has_expired(self, time_s: float) -> bool:
         """Return whether the last hit is too long ago. Before the first hit it never is."""
-        allowed_s = min(LIFE_PER_HIT_S * self.hits, MAX_UNSEEN_S)
-        return self.misses >= EXPIRY_MISSES and time_s - self.last_hit_s > allowed_s
+        if self.misses < EXPIRY_MISSES:
+            return False
+        return time_s - self.last_hit_s > min(LIFE_PER_HIT_S * self.hits, MAX_UNSEEN_S)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Track:
     """One object's position, its detections so far, and the classes that they gave it."""
 
@@ -89,8 +91,9 @@ class Track:
         """Return where the box will be, this long after the latest frame."""
         x1, y1, x2, y2 = self.box
         centre = self.kalman.position + self.kalman.velocity * seconds
-        half = complex(x2 - x1, y2 - y1) / 2
-        return centre.real - half.real, centre.imag - half.imag, centre.real + half.real, centre.imag + half.imag
+        across = centre.real - (x1 + x2) / 2
+        down = centre.imag - (y1 + y2) / 2
+        return x1 + across, y1 + down, x2 + across, y2 + down
 
     def predict(self, seconds: float) -> None:
         """Move on to the next frame, which counts as a miss until a detection is matched."""
@@ -98,7 +101,8 @@ class Track:
         self.kalman.predict(seconds)
         self.detected.misses += 1
         self.matched.misses += 1
-        self.class_scores = {class_id: total * decay for class_id, total in self.class_scores.items()}
+        for class_id in self.class_scores:
+            self.class_scores[class_id] *= decay
         self.detected_s *= decay
 
     def add_score(self, class_id: int, score: float, time_s: float, frame_s: float) -> None:

@@ -17,8 +17,9 @@ from drone_edge.verification.crops import has_colour, view_px
 SAMPLE_EVERY_S = 0.09
 CROPS = 4  # how many of a track's latest crops the verifier is shown
 PATH_SAMPLES = 64  # and how many of its latest waypoints
-_OTHER_SIZE = 2.0
-_OTHER_PLACE_SPANS = 4.0
+# A sample is of another object if it exceeds both of these.
+_MAX_GROWTH = 2.0  # its span, over the track's mean span
+_MAX_JUMP_SPANS = 4.0  # its distance from the last sample, in its own spans
 _DAY_LEVEL = 80  # a thermal image in false colour has a dark sky
 
 Cropper = Callable[[np.ndarray], np.ndarray]  # `track_crops` for one image
@@ -92,7 +93,7 @@ class TrackHistory:
         """Return whether a sample is of something much larger and far away, as when a lost track takes a newcomer."""
         span_px = sample.blob.span_px
         distance_px = abs(sample.blob.centre - self._centres[-1])
-        return span_px > _OTHER_SIZE * self.span_px and distance_px > _OTHER_PLACE_SPANS * span_px
+        return span_px > _MAX_GROWTH * self.span_px and distance_px > _MAX_JUMP_SPANS * span_px
 
     @property
     def sampled_s(self) -> float:

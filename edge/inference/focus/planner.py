@@ -24,9 +24,13 @@ _CELLS_PER_CROP = 8
 
 
 class Planner:
-    """Plans one focus scan. `tiles` shows a whole frame, on canvases of the size to pack."""
+    """Plans one focus scan. `tiles` shows a whole frame, on canvases of the size to pack.
 
-    def __init__(self, tiles: Plan, masked: np.ndarray, sweep_s: float | None) -> None:
+    With `predicts_boxes`, it may leave out a steady track's crop.
+    """
+
+    def __init__(self, tiles: Plan, masked: np.ndarray, sweep_s: float | None, *, predicts_boxes: bool = True) -> None:
+        self._predicts_boxes = predicts_boxes
         self._tiles = tiles
         self._masked = masked
         self._frame_size = (masked.shape[1], masked.shape[0])
@@ -45,14 +49,7 @@ class Planner:
     def is_busy(self) -> bool:
         return self._cropped_fraction > BUSY_FRACTION
 
-    def plan(
-        self,
-        time_s: float,
-        tracks: Sequence[Track],
-        changes: np.ndarray | None,
-        step: int = 1,
-        may_predict: bool = True,
-    ) -> Plan:
+    def plan(self, time_s: float, tracks: Sequence[Track], changes: np.ndarray | None, step: int = 1) -> Plan:
         """Plan the next frame. The first is tiled, and so is any whose crops would cost more than tiles.
 
         `changes` comes from `cell_changes`, and `step` from `FrameHistory`.
@@ -60,7 +57,7 @@ class Planner:
         elapsed_s = time_s - self._time_s
         self._time_s = time_s
         self._frame_number += 1
-        if elapsed_s < math.inf and (packed := self._packed_plan(tracks, changes, elapsed_s, step, may_predict)):
+        if elapsed_s < math.inf and (packed := self._packed_plan(tracks, changes, elapsed_s, step)):
             self._last_plan = packed
         else:
             self._last_plan = self._tiles
@@ -76,13 +73,13 @@ class Planner:
         return self._masked[int(box[1] + box[3]) // 2, int(box[0] + box[2]) // 2]
 
     def _packed_plan(
-        self, tracks: Sequence[Track], changes: np.ndarray | None, elapsed_s: float, step: int, may_predict: bool
+        self, tracks: Sequence[Track], changes: np.ndarray | None, elapsed_s: float, step: int
     ) -> Plan | None:
         """Choose the crops, and pack them. Return None if tiling costs less."""
         # Frames dropped behind a costly plan say nothing of the next wait. Or one tiled frame would call for another.
         self._sweep.advance(elapsed_s, elapsed_s / min(step, len(self._last_plan.canvases)))
         boxes = self._track_boxes(tracks, elapsed_s)
-        steady = choose_predicted(boxes, self._frame_number, elapsed_s) if may_predict else []
+        steady = choose_predicted(boxes, self._frame_number, elapsed_s) if self._predicts_boxes else []
         predicted = [track for track in steady if self._is_inside(boxes[track])]
         predicted_rows = tuple((*boxes.pop(track), *track.latest_match) for track in predicted)
         moved = [] if changes is None else self._motion.boxes(changes, elapsed_s, _CELLS_PER_CROP * self._max_crops)
