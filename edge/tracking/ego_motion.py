@@ -19,7 +19,7 @@ _LOW_PASS = np.exp(-((_FREQUENCIES / 0.22) ** 2)).astype(np.float32)
 
 # On tiles this small, products with these matrices are several times as fast as an FFT.
 # A complex matrix that is viewed as floats has the real and the imaginary part of each column side by side.
-_WINDOW = np.diag(np.hanning(_TILE_PX))
+_WINDOW = np.diag(np.hanning(_TILE_PX + 2)[1:-1])  # without its zeros, which would waste the outer pixels
 _FORWARD_DOWN = np.fft.fft(_WINDOW, axis=0).astype(np.complex64)
 _FORWARD_ACROSS = np.fft.rfft(_WINDOW).astype(np.complex64).view(np.float32)
 _INVERSE_DOWN = np.fft.ifft(np.eye(_TILE_PX)).astype(np.complex64)

@@ -18,6 +18,7 @@ OTHER_CLASS_WEIGHT = 1.5  # how much the other classes count against a drone; ra
 KEEP_FRACTION = 0.15  # an alert ends when the drone classes have less than this much of the sum
 VETO_SCORES = (0.25, 0.85)  # above the second mean score, the verifier has no veto
 VETO_LOGITS = (-2.0, -4.0)  # at those two scores, a track is vetoed if its looks give a lower drone logit
+DOUBTFUL_SCORE = 0.5  # under this mean score, a bird or an aircraft is vetoed if it looks most like clutter
 LARGE_PX = 96
 LARGE_BONUS = 0.2  # added to the score of an object so large that a detector sees it well
 
@@ -100,6 +101,8 @@ class Classifier:
         """
         policy = self._policy
         detected = self._by_detector(track)._replace(evidence=evidence)
+        if detected.withheld == Withheld.OTHER_CLASS:
+            return self._unless_clutter(detected, evidence)
         score = detected.drone_confidence + LARGE_BONUS * (side_px(track.box) >= LARGE_PX)
         if score >= VETO_SCORES[1] or detected.class_id not in policy.drone_classes:
             return detected
@@ -107,14 +110,24 @@ class Classifier:
         margin = self._alert_logit(looks) - interpolate(score, VETO_SCORES, VETO_LOGITS)
         if margin >= 0:
             return detected
+        return self._vetoed(detected, looks)._replace(may_stay_open=detected.may_stay_open and margin > KEEP_LOGIT)
+
+    def _unless_clutter(self, detected: Classification, evidence: Evidence) -> Classification:
+        """Veto a doubtful bird or aircraft that looks most like clutter. The verifier knows no other classes."""
+        is_doubtful = detected.confidence < DOUBTFUL_SCORE and detected.label.casefold() in VERIFIER_CLASSES
+        if is_doubtful and evidence.appearance[-1] == max(evidence.appearance):
+            return self._vetoed(detected, probabilities(evidence.appearance))
+        return detected
+
+    def _vetoed(self, detected: Classification, looks: dict[str, float]) -> Classification:
+        """Label a track as the verifier sees it."""
         label = self._best_other(looks)
-        class_id = policy.class_ids.get(label)
+        class_id = self._policy.class_ids.get(label)
         return detected._replace(
-            label=label if class_id is None else policy.labels[class_id],
+            label=label if class_id is None else self._policy.labels[class_id],
             class_id=class_id,
             confidence=looks[label],
             withheld=Withheld.VETOED,
-            may_stay_open=detected.may_stay_open and margin > KEEP_LOGIT,
         )
 
     def _by_verifier(self, track: Track, evidence: Evidence) -> Classification:

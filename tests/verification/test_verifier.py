@@ -136,6 +136,23 @@ def test_a_vetoed_track_is_listed_with_its_reason():
     assert (track.label, result.classifications[track.track_id].withheld) == ("bird", "vetoed")
 
 
+@pytest.mark.parametrize(
+    ("label", "score", "is_mast", "is_reported"),
+    [("Bird", 0.4, True, False), ("Bird", 0.6, True, True), ("Bird", 0.4, False, True), ("person", 0.4, True, True)],
+    ids=["mast", "sure detector", "real bird", "unknown class"],
+)
+def test_a_doubtful_bird_that_looks_like_clutter_is_vetoed(label, score, is_mast, is_reported):
+    scene = SKY.copy()
+    for line in ((60, 224, 60, 80), (48, 84, 72, 84)):
+        ImageDraw.Draw(scene).line(line, "#333", 3)
+    place = (lambda _: (60, 86)) if is_mast else crossing
+    frames = film(None, 2, scene=scene) if is_mast else film(bird, 2)
+    pipeline = Pipeline(bright_box_model(labels=(label, "drone")))
+    *_, result = by_own_detector(frames, score, pipeline=pipeline, place=place)
+    assert [found.label for found in result.detections] == [label] * is_reported
+    assert [track.label for track in result.tracks] == [label if is_reported else "clutter"]
+
+
 def test_with_the_verifier_off_the_detector_alone_decides():
     pipeline = Pipeline(bright_box_model(), verifier="off")
     assert [alert.label for alert in raised(by_own_detector(film(bird, 2), 0.6, pipeline=pipeline))] == ["drone"]
