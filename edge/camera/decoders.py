@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drone_edge.camera.gst import Gst, factory_name
+from drone_edge.camera.gst import Gst, factory_name, is_video_decoder
 from drone_edge.core.errors import DroneEdgeError
 
 _ONE_CORE_PIXELS = 1920 * 1088  # one core decodes this much at a camera's rate
@@ -25,6 +25,7 @@ class DecoderWatch:
     def __init__(self, pipeline: Any, *, paced: bool, software: bool) -> None:
         self.hardware: str | None = None  # the name of its factory
         self.is_fed = False
+        self.is_encoded = False  # whether the pipeline has a video decoder of any kind
         self.has_new_data = False  # since `await_data`
         self._paced = paced
         if software:
@@ -48,6 +49,7 @@ class DecoderWatch:
         self._watch(element)
 
     def _watch(self, element: Any) -> None:
+        self.is_encoded |= is_video_decoder(element)
         if _is_hardware(element.get_factory()):
             self.hardware = factory_name(element)
             element.get_static_pad("sink").add_probe(Gst.PadProbeType.BUFFER, self._note_data)

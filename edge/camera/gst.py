@@ -47,6 +47,12 @@ def has_element(name: str) -> bool:
     return Gst.ElementFactory.find(name) is not None
 
 
+def is_video_decoder(element: Any) -> bool:
+    """Return whether an element decodes video or pictures."""
+    kind = element.get_metadata("klass") or ""
+    return "Decoder" in kind and ("Video" in kind or "Image" in kind)
+
+
 def factory_name(element: Any) -> str:
     """Return what kind of element this is, such as `rtspsrc`, or nothing if no factory made it."""
     return factory.get_name() if (factory := element.get_factory()) else ""

@@ -42,6 +42,7 @@ class Camera:
     def __init__(self, name: str, source: Source, devices: DeviceRegistry | None = None) -> None:
         self.name = name
         self.source = source
+        self.is_encoded = source.is_on_network or source.kind == "file"  # a local camera shows it when it is opened
         self.reconnects = 0
         self.fault: str | None = None
         self.fallbacks: list[str] = []
@@ -219,6 +220,7 @@ class Camera:
     def _start(self, pipeline: CapturePipeline, source: Source, frame: Frame) -> None:
         """Offer the first frame, which shows that the source works."""
         log.info("%s (%s): %dx%d %s", self.name, self.source, *frame.image.size, frame.image.format)
+        self.is_encoded |= pipeline.decoder.is_encoded
         self.fault = None
         self._failures = 0
         if fallback := self._decoder.note_frame(pipeline.decoder):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from PIL import Image
 
-from drone_edge.camera.gst import Gst, factory_name, mapped
+from drone_edge.camera.gst import Gst, factory_name, is_video_decoder, mapped
 from drone_edge.camera.jpeg_encoder import JpegEncoder
 from drone_edge.camera.packets import JPEG, PARSERS, Packet, VideoFormat, jpeg_caps
 
@@ -73,10 +73,9 @@ class StreamTap:
         self._sink.encoding_fault = None
 
     def _watch(self, element: Any) -> None:
-        kind = element.get_metadata("klass") or ""
         if factory_name(element) in ("h264parse", "h265parse"):
             element.set_property("config-interval", -1)  # a clip may start at any key frame
-        elif "Decoder" in kind and ("Video" in kind or "Image" in kind) and _feeds_detection(element):
+        elif is_video_decoder(element) and _feeds_detection(element):
             pad = element.get_static_pad("sink")
             pad.add_probe(Gst.PadProbeType.EVENT_DOWNSTREAM, self._note_event)
             pad.add_probe(Gst.PadProbeType.BUFFER, self._copy)

@@ -150,6 +150,7 @@ class CameraWorker:
     def _check_sight(self, result: FrameResult) -> None:
         """Check the frame. A frozen picture shows nothing of the present, so it has no alerts."""
         freeze = self.sight.freeze
+        freeze.is_encoded = self.camera.is_encoded
         was_frozen = freeze.is_frozen
         self.sight.update(result.frame, result.tracks, has_alert=bool(result.open_alerts))
         if freeze.is_frozen and not was_frozen:

@@ -136,8 +136,7 @@ class _Node:
         camera.recorder = clips
         reporter = CameraReporter(camera.name, self._publisher, model.events, clips)
         table = self._settings.camera_named(camera.name)
-        is_encoded = camera.source.is_on_network or camera.source.kind == "file"
-        sight = SightCheck(is_encoded=is_encoded, is_fixed=table.fixed)
+        sight = SightCheck(is_encoded=camera.is_encoded, is_fixed=table.fixed)
         return CameraWorker(camera, model, self._setups[camera.name].values, sight, reporter, self._time)
 
     def _view_file(self, camera: Camera) -> ViewFile:

@@ -128,6 +128,21 @@ def test_an_alert_ends_when_the_picture_freezes_under_its_clock_and_begins_again
         wait_until(lambda: kinds() == ["new", "end", "new"])
 
 
+@pytest.mark.parametrize(
+    ("codec", "view"),
+    [("", "frozen"), ("! openh264enc", "ok"), ("! openh264enc ! avdec_h264", "ok")],
+    ids=["raw", "encoded", "decoded by the source"],
+)
+def test_a_flat_sky_may_repeat_for_longer_from_a_local_camera_that_encodes(node, monkeypatch, codec, view):
+    monkeypatch.setattr(frozen, "FROZEN_S", 0.5)
+    monkeypatch.setattr(frozen, "FROZEN_FEATURELESS_S", 600)
+    running = node(f"{live_pattern('solid-color foreground-color=0xff303030')} {codec}")
+    wait_until(lambda: running.timings and running.timings[-1].captured_s - running.timings[0].captured_s > 4)
+    running.stop()
+    running.outcome.result()
+    assert running.listener.json("health")[-1]["cameras"]["cam0"]["view"] == view
+
+
 def test_a_camera_that_is_looked_at_too_seldom_is_degraded_with_its_rate(node, monkeypatch):
     monkeypatch.setattr(camera_health, "_RATE_S", 1.2)
     with streaming(lambda number: filmed(DIM_TOWN, number), fps=3) as source:

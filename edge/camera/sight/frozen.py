@@ -45,11 +45,11 @@ class FreezeCheck:
     def __init__(self, *, is_encoded: bool) -> None:
         self.is_frozen = False
         self.unchanged_s = 0.0  # between the captions
-        self._is_encoded = is_encoded
+        self.is_encoded = is_encoded
         self._sample = _RecentHashes()
         self._middle = _RecentHashes()
         self._whole = _RecentHashes()
-        self._key_interval_s = _USUAL_KEY_INTERVAL_S if is_encoded else 0.0
+        self._key_interval_s = _USUAL_KEY_INTERVAL_S
         self._last_repeat_s = 0.0  # how long the sample last repeated, if a key frame may have ended that
         self._sampled_s = -math.inf
         self._sample_changed_s = math.inf
@@ -60,7 +60,8 @@ class FreezeCheck:
 
     def update(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection]) -> None:
         """Check the next frame. A track that moves shows that the picture is live."""
-        if time_s - self._sample_changed_s >= max(self._key_interval_s, self._last_repeat_s) + _QUIET_S:
+        repeat_s = max(self._key_interval_s, self._last_repeat_s) if self.is_encoded else 0.0
+        if time_s - self._sample_changed_s >= repeat_s + _QUIET_S:
             self._compare_pixels(image, time_s, tracks)
         else:
             self._note_change(time_s)
@@ -80,7 +81,7 @@ class FreezeCheck:
 
     def _learn_key_interval(self, repeat_s: float) -> None:
         """Expect the next repeat to last as long as this one. Two in a row of one length are the key-frame interval."""
-        if not (self._is_encoded and 0 < repeat_s < _MAX_KEY_INTERVAL_S + _QUIET_S):
+        if not (self.is_encoded and 0 < repeat_s < _MAX_KEY_INTERVAL_S + _QUIET_S):
             repeat_s = 0.0
         if abs(repeat_s - self._last_repeat_s) < _QUIET_S:
             self._key_interval_s = max(self._key_interval_s, repeat_s)
@@ -110,7 +111,7 @@ class FreezeCheck:
         if self._is_featureless is None:
             self._is_featureless = _is_featureless(image.brightness()), _is_featureless(_middle(image))
         is_all_featureless, is_middle_featureless = self._is_featureless
-        needed_s = FROZEN_FEATURELESS_S if self._is_encoded and is_all_featureless else FROZEN_S
+        needed_s = FROZEN_FEATURELESS_S if self.is_encoded and is_all_featureless else FROZEN_S
         if time_s - self._whole_changed_s >= needed_s:
             return True
         return self.unchanged_s >= FROZEN_UNDER_CAPTION_S and not is_middle_featureless
