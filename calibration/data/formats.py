@@ -99,8 +99,7 @@ def parse_video_text(text: str) -> tuple[str, LabelsByFrame]:
     """
     _, first_fields = next(_split_lines(text), (0, []))
     if len(first_fields) == 4:
-        rows = _parse_lines(text, _anti_uav_labels, "Anti-UAV's `x,y,width,height`")
-        return "Anti-UAV", dict(enumerate(rows))
+        return "Anti-UAV", _parse_anti_uav_text(text)
     if len(first_fields) == 10 and "," in text:
         labels_by_frame = defaultdict(list)
         for frame, label in _parse_lines(text, _visdrone_video_row, "a VisDrone video row"):
@@ -110,6 +109,14 @@ def parse_video_text(text: str) -> tuple[str, LabelsByFrame]:
         return "VisDrone", {frame: tuple(labels_by_frame[frame]) for frame in range(max(labels_by_frame) + 1)}
     expected = "Drone-vs-Bird's `frame count x y width height class ...`"
     return "Drone-vs-Bird", dict(_parse_lines(text, _drone_vs_bird_row, expected))
+
+
+def _parse_anti_uav_text(text: str) -> LabelsByFrame:
+    """Parse one line for each frame. An empty line is refused, as it may or may not stand for a frame."""
+    rows = dict(parse_numbered_lines(text, _anti_uav_labels, "Anti-UAV's `x,y,width,height`"))
+    if empty := set(range(1, max(rows))) - rows.keys():
+        raise ValueError(f"line {min(empty)} is empty; remove it, or write 0,0,0,0 for a frame without a drone")
+    return dict(enumerate(rows.values()))
 
 
 def _anti_uav_labels(numbers: Sequence[Any]) -> Labels:

@@ -146,6 +146,14 @@ def test_videos(tmp_path, files, entry):
     assert labels_in(tmp_path / entry) == [(DRONE,), (), (DRONE,)]
 
 
+def test_an_empty_line_does_not_shift_the_frames_of_anti_uav(tmp_path):
+    lay_out(tmp_path, {"a.webm": None, "a.txt": "10,20,30,10\n\n10,20,30,10\n"})
+    with pytest.raises(InputError, match="line 2 is empty"):
+        read_set(tmp_path)
+    (tmp_path / "a.txt").write_text("10,20,30,10\n0,0,0,0\n10,20,30,10\n\n")
+    assert labels_in(tmp_path) == [(DRONE,), (), (DRONE,)]
+
+
 def test_visdrone(tmp_path):
     still, video = "10,20,30,10,1,4,0,0,\n1,2,3,4,0,0,0,0", "2,0,10,20,30,10,1,4,0,0"
     frames = {f"vid/sequences/s/000000{number}.jpg": None for number in (1, 2)}
