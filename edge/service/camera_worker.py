@@ -1,5 +1,6 @@
 """One camera's frame loop: take the newest frame, run the pipeline, and report the result."""
 
+import logging
 import math
 import queue
 import threading
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from drone_edge.alerts.events import EventBuilder
 from drone_edge.camera.live import NEXT_FRAME_S, Camera
 from drone_edge.camera.sight.check import SightCheck
+from drone_edge.core.errors import DroneEdgeError
 from drone_edge.core.frame import Frame
 from drone_edge.core.heartbeat import Heartbeat
 from drone_edge.evidence.stills import Observation
@@ -19,6 +21,8 @@ from drone_edge.service.camera_health import CameraMonitor
 from drone_edge.service.metrics import Timing
 from drone_edge.service.reporter import CameraReporter
 from drone_edge.setup_contract import SetupValues
+
+log = logging.getLogger(__name__)
 
 HUNG_S = 20.0  # or five times as long as the last frame took, on a slow processor
 SET_UP_S = 300.0  # for the first frame of a size, besides the building of an engine
@@ -49,6 +53,8 @@ class CameraWorker:
         self.reporter = reporter
         self.sight = sight
         self.monitor = CameraMonitor(camera)
+        self.expects_model = False  # whether another model is being tried, which may run where the first cannot
+        self.has_failed_model = False  # whether the first could not run
         self._pipeline = model.pipeline
         self._events = model.events
         self._next_setup = setup
@@ -73,7 +79,7 @@ class CameraWorker:
             if (setup := self._next_setup) is not self._setup:
                 self._apply_setup(setup)
             if frame:
-                self._process(frame)
+                self._process_or_await_model(frame)
             elif self.monitor.sight == "no frames":  # a shorter wait may be the camera's own pace
                 self._pipeline.reset()
                 self.reporter.end_open_alerts()
@@ -122,6 +128,19 @@ class CameraWorker:
         self._pipeline.change_zoning(setup)
         self.sight.masked_fraction = setup.masked_fraction()
         self.reporter.change_builder(replace(self._events, poses={self.camera.name: setup.pose} if setup.pose else {}))
+
+    def _process_or_await_model(self, frame: Frame) -> None:
+        """Process a frame. If the first model cannot run and another is expected, drop frames until that is settled."""
+        expects_model = self.expects_model and not self.monitor.state.frames
+        if expects_model and self.has_failed_model:
+            return
+        try:
+            self._process(frame)
+        except DroneEdgeError as error:
+            if not expects_model:
+                raise
+            log.error("%s: the last good model fails: %s", self.camera.name, error)
+            self.has_failed_model = True
 
     def _process(self, frame: Frame) -> None:
         is_setting_up = frame.image.size != self._set_up_size

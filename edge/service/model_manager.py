@@ -85,11 +85,11 @@ class ModelManager:
         last_good = _try_load(settings, copies) if copies else None
         self.loaded = last_good or LoadedModels.load(settings)
         self._copy_digests = {path: last_good.digests[name] for name, path in copies.items()} if last_good else {}
-        self._is_untried = False  # whether the settings name another model than a copy
+        self.is_untried = False  # whether the settings name another model than a copy
         if last_good:
             named = _try_load(settings)
-            self._is_untried = named is None or named.digests != last_good.digests
-        self.cause = PREPARING if self._is_untried else None
+            self.is_untried = named is None or named.digests != last_good.digests
+        self.cause = PREPARING if self.is_untried else None
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -98,7 +98,7 @@ class ModelManager:
         """Serve requests to reload, until `stop`. `on_reload` gets the new settings before any model is tried."""
         requested = self._reload.requested
         settings = self.loaded.settings
-        uncopied = set() if self._is_untried else set(workers)
+        uncopied = set() if self.is_untried else set(workers)
 
         def proven() -> set[CameraWorker]:
             return {worker for worker in uncopied if worker.monitor.state.frames}
@@ -109,8 +109,10 @@ class ModelManager:
             on_reload(settings)
             return settings
 
-        if self._is_untried:
+        if self.is_untried:
             self._try_swap(lambda: settings, workers)
+            for worker in workers:
+                worker.expects_model = False
         while self._wait_for(lambda: proven() or requested.is_set()):
             if found := proven():
                 uncopied -= found
@@ -178,7 +180,8 @@ def _try_load(settings: Settings, substitutes: Mapping[str, Path] | None = None)
 
 def _has_started(worker: CameraWorker) -> bool:
     """Return whether a camera has given a frame, or has shown that it gives none for now."""
-    return bool(worker.monitor.state.frames or worker.camera.fault or worker.camera.is_finished)
+    has_frame = worker.monitor.state.frames or worker.has_failed_model
+    return bool(has_frame or worker.camera.fault or worker.camera.is_finished)
 
 
 def _prepare(loaded: LoadedModels, workers: Sequence[CameraWorker]) -> dict[CameraWorker, CameraModel]:

@@ -137,7 +137,9 @@ class _Node:
         reporter = CameraReporter(camera.name, self._publisher, model.events, clips)
         table = self._settings.camera_named(camera.name)
         sight = SightCheck(is_encoded=camera.is_encoded, is_fixed=table.fixed)
-        return CameraWorker(camera, model, self._setups[camera.name].values, sight, reporter, self._time)
+        worker = CameraWorker(camera, model, self._setups[camera.name].values, sight, reporter, self._time)
+        worker.expects_model = self._models.is_untried
+        return worker
 
     def _view_file(self, camera: Camera) -> ViewFile:
         pose = self._setups[camera.name].values.pose

@@ -1,7 +1,13 @@
 import shutil
 
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
 from drone_edge.cli.settings import GivenSettings
 from drone_edge.config.settings import Settings
+from drone_edge.core.errors import InputError
+from drone_edge.model.file import Model, load_model
 from drone_edge.service import systemd
 from drone_edge.service.model_manager import LoadedModels, ModelManager
 from drone_edge.service.reloading import reloaded_settings
@@ -41,6 +47,31 @@ def test_a_model_that_has_yet_to_run_is_not_kept_as_good(node, tmp_path, monkeyp
     running.reload()
     running.wait_for_health(lambda health: "kept the old model" in str(health["causes"]))
     assert [copy.name for copy in tmp_path.glob("state/last-good*")] == ["last-good.onnx"]
+
+
+def save_model_that_cannot_run(path):
+    model = bright_box_model()
+    graph = model.graph()
+    (axis,) = (node for node in graph.graph.node if node.output == ["last"])
+    axis.attribute[0].t.CopyFrom(numpy_helper.from_array(np.array(9)))
+    path.parent.mkdir(exist_ok=True)
+    Model.from_graph(graph, model.spec).save(path)
+
+
+def test_a_last_good_model_that_cannot_run_gives_way_to_the_named_one(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(systemd, "is_service", lambda: True)
+    save_model_that_cannot_run(copy := tmp_path / "state/last-good.onnx")
+    running = node(BALL)
+    wait_until(lambda: running.listener.json("alerts") or (running.outcome.done() and running.outcome.result()))
+    wait_until(lambda: load_model(copy).digest == bright_box_model().digest)
+
+
+def test_the_service_fails_if_neither_the_copy_nor_the_named_model_runs(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(systemd, "is_service", lambda: True)
+    save_model_that_cannot_run(tmp_path / "state/last-good.onnx")
+    (tmp_path / "model.onnx").write_text("damaged")
+    with pytest.raises(InputError, match="the model cannot run"):
+        node(BALL).outcome.result(60)
 
 
 def test_a_reload_leaves_a_camera_whose_source_has_changed(caplog):
