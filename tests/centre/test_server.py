@@ -107,6 +107,19 @@ def test_an_alert_that_cannot_be_stored_stays_with_the_broker(broker, tmp_path, 
         wait_until(lambda: stored(url) == [3, 2, 1])
 
 
+def test_a_csv_that_the_database_cuts_short_is_an_error(broker, tmp_path):
+    broker.start()
+    with console(broker.url, tmp_path) as url:
+        broker.listen("none").publish(*event(1))
+        wait_until(lambda: b"t-1" in fetch(f"{url}/api/alerts.csv").read())
+        with closing(sqlite3.connect(tmp_path / "history.sqlite", timeout=30)) as db, db:
+            db.execute("PRAGMA writable_schema = ON")
+            an_index = "SELECT rootpage FROM sqlite_master WHERE name LIKE 'sqlite_autoindex_snapshots%'"
+            db.execute(f"UPDATE sqlite_master SET rootpage = ({an_index}) WHERE name = 'alerts'")
+        response = fetch(f"{url}/api/alerts.csv")
+        assert (response.status, b"malformed" in response.read()) == (503, True)
+
+
 def test_the_loss_of_a_node_is_notified_though_the_disk_failed_at_that_moment(broker, tmp_path, monkeypatch):
     def fail_once(*_):
         monkeypatch.setattr(NoticeStore, "add", add)

@@ -50,14 +50,14 @@ class Context:
         """Do an action in the name of a request's operator."""
         return await asyncio.to_thread(self.hub.act, self.auth.operator(request) or "", action)
 
-    async def download_zip(
-        self, request: web.Request, write: Callable[[History, IO[bytes]], None]
+    async def download(
+        self, request: web.Request, content_type: str, write: Callable[[History, IO[bytes]], None]
     ) -> web.StreamResponse:
-        """Write a ZIP beside the history, and then send it. So a failure is an error, and not half a file."""
+        """Write a file beside the history, and then send it. So a failure is an error, and not half a file."""
         with tempfile.TemporaryFile(dir=self.history_file.parent) as file:
             await self.read(lambda history: write(history, file))
             file.seek(0)
-            return await download(request, "application/zip", iter(partial(file.read, 1 << 20), b""))
+            return await _send(request, content_type, iter(partial(file.read, 1 << 20), b""))
 
 
 def number_of(request: web.Request) -> int:
@@ -72,7 +72,7 @@ def done() -> web.Response:
     return web.Response(status=204)
 
 
-async def download(request: web.Request, content_type: str, chunks: Iterator[bytes]) -> web.StreamResponse:
+async def _send(request: web.Request, content_type: str, chunks: Iterator[bytes]) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": content_type, "Content-Disposition": "attachment"})
     await response.prepare(request)
     with suppress(ConnectionError):

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import IO
 
 from aiohttp import web
@@ -12,7 +12,7 @@ from drone_edge.centre.console.history import History, track_keys
 from drone_edge.centre.console.incident_export import write_export
 from drone_edge.centre.console.negatives import write_negatives
 from drone_edge.centre.console.record import IncidentRecord
-from drone_edge.centre.console.routes.context import NUMBER, Context, download, number_of
+from drone_edge.centre.console.routes.context import NUMBER, Context, number_of
 from drone_edge.centre.console.search import Search
 from drone_edge.centre.console.tables import found_alerts_csv
 
@@ -66,16 +66,17 @@ def routes(context: Context) -> web.RouteTableDef:
 
     @table.get("/api/alerts.csv")
     async def export_csv(request: web.Request) -> web.StreamResponse:
-        search = _search_of(request)
-        with closing(await asyncio.to_thread(History, context.history_file)) as history:
-            return await download(request, "text/csv; charset=utf-8", found_alerts_csv(history, search))
+        def write(history: History, file: IO[bytes]) -> None:
+            file.writelines(found_alerts_csv(history, _search_of(request)))
+
+        return await context.download(request, "text/csv; charset=utf-8", write)
 
     @table.get("/api/hard-negatives.zip")
     async def export_negatives(request: web.Request) -> web.StreamResponse:
         def write(history: History, file: IO[bytes]) -> None:
             write_negatives(history, _search_of(request), context.hub.labels(), file)
 
-        return await context.download_zip(request, write)
+        return await context.download(request, "application/zip", write)
 
     @table.post(f"/api/incidents/{NUMBER}/export")
     async def export_incident(request: web.Request) -> web.StreamResponse:
@@ -84,7 +85,7 @@ def routes(context: Context) -> web.RouteTableDef:
             write_export(history, record, parts.videos.videos(track_keys(record.tracks)), context.hub.labels(), file)
 
         await context.act(request, lambda actions: actions.note_export(number_of(request)))
-        return await context.download_zip(request, write)
+        return await context.download(request, "application/zip", write)
 
     return table
 
