@@ -181,6 +181,29 @@ def test_incidents_that_prove_to_be_one_drone_are_merged_with_their_logs(console
         console.act("judge", 2, "false_alarm")
 
 
+@pytest.mark.parametrize(
+    ("zones", "acknowledged", "state"),
+    [
+        (("road", "fence"), None, "alarm"),
+        (("road", "fence"), 1, "alarm"),
+        (("road", "fence"), 2, "acknowledged"),
+        (("fence", "road"), 2, "alarm"),
+    ],
+)
+def test_a_merge_keeps_the_higher_severity_and_only_a_verdict_on_that(site, zones, acknowledged, state):
+    site.alert(node="a/west", track_id="1", zones=zones[:1])
+    site.wait(2)
+    for kind, zone in ("new", "road"), ("update", zones[1]), ("update", "road"), ("update", "road"):
+        site.alert(kind, node="a/west", track_id="2", zones=[zone])
+    site.restart()  # only the incident now remembers the second alert's zone
+    if acknowledged:
+        site.act("judge", acknowledged, "acknowledged")
+    site.wait(1)
+    site.alert("end", node="a/west", track_id="1", zones=["road"])
+    site.wait(1)
+    assert states(site) == [state]
+
+
 def test_a_restart_keeps_one_drone_together_and_two_apart(console):
     other = line((-200, 300, 120), (5, 0, 0))
     console.fly(6, by_both(SOUTHWARD) | by_both(other, "u"))

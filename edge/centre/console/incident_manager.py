@@ -175,8 +175,11 @@ class IncidentManager:
         (gone,) = self._store.get([old])
         (kept,) = self._store.get([new])
         before = replace(kept)
+        kept.placed_severity = max(kept.placed_severity, gone.placed_severity)
+        kept.severity = max(kept.severity, kept.placed_severity)
         if gone.verdict == "acknowledged" and not kept.verdict:
             kept.set_verdict(gone.verdict, gone.judged_by, gone.judged_s or now_s)
+            kept.judged_severity = gone.judged_severity  # a verdict on a warning does not answer an alarm
         kept.is_held |= gone.is_held
         kept.notified_severity = max(kept.notified_severity, gone.notified_severity)
         kept.remind_s = kept.remind_s or gone.remind_s
