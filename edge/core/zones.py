@@ -1,6 +1,7 @@
 """The named zones and the masked parts of one camera's view."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -48,8 +49,9 @@ class Zoning(BaseModel):
             ImageDraw.Draw(bitmap).polygon(in_pixels(polygon, size), fill=1)
         return np.asarray(bitmap)
 
+    @cached_property
     def masked_fraction(self) -> float:
-        """Return how much of the view is masked, from 0 to 1."""
+        """How much of the view is masked, from 0 to 1. It is slow, so it is kept, also by `model_copy`."""
         return float(self.masked(_AREA_GRID).mean()) if self.masks else 0.0
 
     def hides(self, points: np.ndarray, size: tuple[int, int]) -> np.ndarray:

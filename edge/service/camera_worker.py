@@ -126,7 +126,7 @@ class CameraWorker:
     def _apply_setup(self, setup: SetupValues) -> None:
         self._setup = setup
         self._pipeline.change_zoning(setup)
-        self.sight.masked_fraction = setup.masked_fraction()
+        self.sight.masked_fraction = setup.masked_fraction
         self.reporter.change_builder(replace(self._events, poses={self.camera.name: setup.pose} if setup.pose else {}))
 
     def _process_or_await_model(self, frame: Frame) -> None:

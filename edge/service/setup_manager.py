@@ -75,7 +75,7 @@ class SetupManager:
                 file_values=setup.file_values,
                 from_console=setup.from_console,
                 overruled=setup.overruled,
-                masked_fraction=self.values.masked_fraction(),
+                masked_fraction=self.values.masked_fraction,
                 history=setup.history,
                 undoable=steps[-1].entry.model_copy(update={"keys": list(steps[-1].before)}) if steps else None,
                 fault=self.fault and self.fault[:MAX_TEXT],

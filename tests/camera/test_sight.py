@@ -204,6 +204,6 @@ def test_a_frozen_picture_under_a_clock_is_told_from_a_still_one_through_an_enco
 def test_a_mask_over_the_whole_frame_is_a_fault():
     for corners, view in [([[0, 0], [1, 0], [1, 1], [0, 1]], "masked"), ([[0, 0.1], [1, 0.1], [1, 1], [0, 1]], "ok")]:
         check = SightCheck(is_encoded=False)
-        check.masked_fraction = Zoning(masks=[corners]).masked_fraction()
+        check.masked_fraction = Zoning(masks=[corners]).masked_fraction
         check.update(frame_of(SKY, 0, 30))
         assert check.view == view

@@ -45,7 +45,7 @@ def test_the_masked_points_are_those_that_the_preview_paints(seed):
     ],
 )
 def test_the_masked_fraction_is_the_area_of_the_masks(masks, area):
-    assert Zoning(masks=masks).masked_fraction() == pytest.approx(area, abs=0.0005)
+    assert Zoning(masks=masks).masked_fraction == pytest.approx(area, abs=0.0005)
 
 
 def test_zones_may_overlap_and_reach_the_frames_edge():
