@@ -92,13 +92,13 @@ class Sender:
             self.try_at_once()
         elif isinstance(event, Acknowledged) and (entry := self._in_flight.pop(event.packet_id, None)):
             self._handle_answer(entry, event)
-        elif isinstance(event, Disconnected) and self._in_flight:
-            packet_id, largest = max(self._in_flight.items(), key=lambda item: item[1].size)
+        elif isinstance(event, Disconnected):
+            for packet_id, entry in self._in_flight.items():
+                if entry.is_snapshot:  # only one is in flight at a time
+                    self._snapshot_tries = {entry: self._snapshot_tries.get(entry, 0) + 1}
+                if packet_id == self._session.oversized_id or self._snapshot_tries.get(entry) == SNAPSHOT_TRIES:
+                    self._skip(entry)
             self._in_flight.clear()
-            if largest.is_snapshot:
-                self._snapshot_tries = {largest: self._snapshot_tries.get(largest, 0) + 1}
-            if packet_id == self._session.oversized_id or self._snapshot_tries.get(largest) == SNAPSHOT_TRIES:
-                self._skip(largest)
 
     def _send(self, entry: Entry, payload: bytes, now_s: float) -> None:
         if entry.is_snapshot:
