@@ -38,7 +38,7 @@ Trial = Callable[[Settings, Path], list[Finding]]  # takes the sample video
 
 
 def run_trials(settings: Settings) -> Iterator[Finding]:
-    """Yield the findings of each trial. Each runs in a subprocess, since a broken driver can crash it."""
+    """Yield the findings of each trial. Each runs in a subprocess, since a broken driver can crash or hang it."""
     has_gpu = not system.missing_packages()
     trials: list[tuple[str, Trial, str | None]] = [
         ("engines", try_engines, None if has_gpu else "TensorRT"),
@@ -50,7 +50,7 @@ def run_trials(settings: Settings) -> Iterator[Finding]:
     with tempfile.TemporaryDirectory() as folder:
         video = Path(folder, "sample.mkv")
         try:
-            encoder = write_sample_video(video)
+            encoder = run_in_subprocess(write_sample_video, video)
         except DroneEdgeError as error:
             yield Finding("sample video", "fail", str(error), _FIX)
             return
@@ -61,7 +61,7 @@ def run_trials(settings: Settings) -> Iterator[Finding]:
                 yield from (
                     [Finding(name, "skip", f"needs {missing}")]
                     if missing
-                    else run_in_subprocess(trial, settings, video)
+                    else run_in_subprocess(trial, settings, video, builds=trial is try_engines)
                 )
             except Exception as error:  # the other trials must still run
                 yield Finding(name, "fail", str(error) or repr(error), _FIX)

@@ -1,3 +1,5 @@
+import multiprocessing
+import threading
 import zipfile
 from types import SimpleNamespace
 
@@ -7,6 +9,7 @@ from drone_edge.bench import sample_video, selftest
 from drone_edge.camera.recording import read_frames
 from drone_edge.config.settings import Settings
 from drone_edge.core.errors import DroneEdgeError
+from drone_edge.fleet.doctor import gpu
 from tests.camera import nvidia
 from tests.support.command import drone_edge
 from tests.support.host_cuda import HostGpu
@@ -32,6 +35,19 @@ def test_without_nvidias_parts_each_is_skipped_by_name_and_the_speed_is_still_re
     for trial in ("engines", "GPU alerts", "decoder", "zero-copy"):
         assert f"skip  {trial:14}  needs" in report
     assert "the slowest of 8 1080p cameras has" in report
+
+
+def hang(*_):
+    threading.Event().wait()
+
+
+def test_a_trial_that_hangs_fails_and_is_ended(monkeypatch):
+    monkeypatch.setattr(gpu, "STEP_LIMIT_S", 1)
+    monkeypatch.setattr(selftest, "write_sample_video", hang)
+    assert [finding[:3] for finding in selftest.run_trials(Settings())] == [
+        ("sample video", "fail", "it has hung, and was ended after 1 s")
+    ]
+    assert not multiprocessing.active_children()
 
 
 def test_each_engine_is_reported_and_the_gpus_alerts_are_compared(monkeypatch, tmp_path, video):

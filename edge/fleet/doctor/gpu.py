@@ -2,17 +2,18 @@
 
 import multiprocessing
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.fleet.doctor.finding import Finding
-from drone_edge.inference.tensorrt import selftest
+from drone_edge.inference.tensorrt import build_process, selftest
 from drone_edge.inference.tensorrt.system import describe_platform, expects_gpu, missing_packages
 from drone_edge.model.file import Model
 
+STEP_LIMIT_S = 1800  # enough to build the starter model's engines on the way
+_EXIT_S = 5
 _FIX_REINSTALL = "run the bundle's install.sh, which adds python3-libnvinfer and pycuda"
 _FIX_REPORT = 'report it with the archive from `drone-edge doctor --support`; until then, device = "cpu" keeps watch'
 
@@ -44,17 +45,42 @@ def _run_selftest(
 ) -> Iterator[Finding]:
     """Yield a finding for each result of a self-test. A result is a name, and a problem or None."""
     try:
-        results = run_in_subprocess(test, *arguments)
+        results = run_in_subprocess(test, *arguments, builds=check == "engine")
     except DroneEdgeError as error:
         results = [("the test itself", str(error))]
     for name, problem in results:
         yield Finding(check, "fail", f"{name}: {problem}", _FIX_REPORT) if problem else Finding(check, "ok", name)
 
 
-def run_in_subprocess(function: Callable[..., Any], *arguments: object) -> Any:
-    """Return what the function returns in a new process, or raise what it raises."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-        try:
-            return child.submit(function, *arguments).result()
-        except BrokenProcessPool:
-            raise DroneEdgeError("the process crashed") from None
+def run_in_subprocess(function: Callable[..., Any], *arguments: object, builds: bool = False) -> Any:
+    """Return what the function returns in a new process, or raise what it raises. End the process if it hangs.
+
+    A function that `builds` the engines of the user's model also gets the builder's time limit.
+    """
+    limit_s = STEP_LIMIT_S + (build_process.TIMEOUT_S if builds else 0)
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_send_outcome, args=(sender, function, *arguments))
+    child.start()
+    sender.close()
+    try:
+        if not receiver.poll(limit_s):
+            raise DroneEdgeError(f"it has hung, and was ended after {limit_s} s")
+        result, error = receiver.recv()
+        child.join(_EXIT_S)
+    except EOFError:
+        raise DroneEdgeError("the process crashed") from None
+    finally:
+        receiver.close()
+        child.kill()
+        child.join(_EXIT_S)  # a process that is stuck in a driver may outlast the signal
+    if error:
+        raise error
+    return result
+
+
+def _send_outcome(sender: Connection, function: Callable[..., Any], *arguments: object) -> None:
+    try:
+        sender.send((function(*arguments), None))
+    except (Exception, KeyboardInterrupt) as error:
+        sender.send((None, error))
