@@ -64,7 +64,7 @@ class HealthReporter:
         self._publisher.retain("health", health.model_dump_json())
         if (summary := _summary(health.status, health.causes, model)) != self._last_summary:
             self._last_summary = summary
-            systemd.notify(f"STATUS={summary}")
+            systemd.notify(f"STATUS={summary}{_dead_cameras(health)}")
             is_starting = any(camera.sight == "starting" for camera in health.cameras.values())
             if self._has_been_ready or not (is_starting or health.status == "ok"):  # a good start needs no line
                 log.log(logging.INFO if health.status == "ok" else logging.WARNING, "health: %s", summary)
@@ -100,6 +100,12 @@ def temperatures_c() -> dict[str, float]:
 
 def _summary(status: Status, causes: Sequence[str], model: str) -> str:
     return f"{status}, model {model}{': ' if causes else ''}{'; '.join(causes)}"
+
+
+def _dead_cameras(health: Health) -> str:
+    """Name the cameras that give no new picture. `doctor` cannot read them while the service runs."""
+    dead = [name for name, camera in health.cameras.items() if camera.sight in ("no frames", "frozen")]
+    return f"; {systemd.DEAD_CAMERAS}{', '.join(dead)}" if dead else ""
 
 
 def _figures(health: Health) -> str:

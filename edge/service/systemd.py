@@ -6,6 +6,7 @@ import re
 import socket
 from contextlib import suppress
 
+DEAD_CAMERAS = "dead cameras: "  # `doctor` fails while the service's status has these words
 _PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
 

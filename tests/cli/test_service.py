@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from drone_edge.fleet.doctor.host import check_service
 from tests.support.command import COMMAND, started
 from tests.support.media import BALL, wait_until
 from tests.support.models import bright_box_model
@@ -39,6 +40,14 @@ def test_with_neither_camera_nor_broker_it_is_ready_feeds_the_watchdog_and_marks
             heard("STOPPING=1")
             assert process.wait(30) == 0
     assert "<4>cam0 (/dev/video987): no such camera; retrying" in (tmp_path / "journal").read_text().splitlines()
+
+
+def test_doctor_fails_while_one_of_the_services_cameras_is_dead(broker, model, heard):
+    cameras = "--camera", BALL, "--camera", "/dev/video987"
+    with started(COMMAND, "run", *cameras, "--model", model, "--broker", broker.url):
+        status = wait_until(lambda: (text := heard("cam1: no such camera")).startswith("STATUS=degraded") and text)
+    finding = check_service({"ActiveState": "active", "StatusText": status.removeprefix("STATUS=")})
+    assert finding.status == "fail"
 
 
 def test_sighup_rereads_the_config_and_a_bad_model_does_not_outlast_a_restart(broker, model, heard, tmp_path):

@@ -209,6 +209,8 @@ def test_the_hosts_faults_are_found(tmp_path, monkeypatch):
         "ok, model a": "ok",
         "blind, model a: preparing the model": "warn",
         "blind, model a: cam0: gone": "fail",
+        "degraded, model a: cam0: a busy scene is slowing the scan": "warn",
+        "degraded, model a: cam0: preparing the model; cam1: gone; dead cameras: cam1": "fail",
     }
     for text, status in statuses.items():
         assert host.check_service({"ActiveState": "active", "StatusText": text}).status == status

@@ -12,6 +12,7 @@ from drone_edge.contract import utc
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.fleet.doctor.finding import Finding
 from drone_edge.fleet.installed import UNIT
+from drone_edge.service.systemd import DEAD_CAMERAS
 
 FAIL_FREE_MB = 200
 WARN_FREE_MB = 2000
@@ -96,7 +97,8 @@ def check_service(state: dict[str, str]) -> Finding:
     status = state["StatusText"]
     if status.startswith("ok"):
         return Finding("service", "ok", status)
-    if "preparing the model" in status:
+    has_dead_camera = DEAD_CAMERAS in status
+    if "preparing the model" in status and not has_dead_camera:
         return Finding("service", "warn", status, "wait: an engine takes minutes to build")
     fix = f"remove the cause, or {_FIX_READ_JOURNAL}"
-    return Finding("service", "fail" if status.startswith("blind") else "warn", status, fix)
+    return Finding("service", "fail" if status.startswith("blind") or has_dead_camera else "warn", status, fix)
