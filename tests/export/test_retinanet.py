@@ -56,9 +56,10 @@ def check_against_torchvision(network, size, export, detect, *options, assert_bu
 
 
 def test_standard_form_scaled_as_torchvision_scales(export, detect):
-    network = torchvision_retinanet(
-        Bottleneck, [1, 1, 2, 1], [2, 3, 4], LastLevelP6P7(256, 256), min_size=200, max_size=333
-    )
+    top = LastLevelP6P7(32, 32)
+    network = torchvision_retinanet(Bottleneck, [1, 1, 2, 1], [2, 3, 4], top, channels=32, min_size=200, max_size=333)
+    for tower in (network.head.classification_head, network.head.regression_head):
+        del tower.conv[1:]  # each is traced again for every level, which takes most of the time
     check_against_torchvision(network, (480, 270), export, detect, "--size", "333x200")
 
 
