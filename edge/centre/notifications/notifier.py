@@ -39,9 +39,12 @@ class TargetState:
 
 
 class Notifier:
-    """Sends each notice to each target. Any thread may call its methods, and only `run` uses the network."""
+    """Sends each notice to each target. Any thread may call its methods, and only `run` uses the network.
 
-    def __init__(self, targets: Sequence[Target], path: Path) -> None:
+    Without a path, the notices wait in memory.
+    """
+
+    def __init__(self, targets: Sequence[Target], path: Path | None) -> None:
         self._store = NoticeStore(path if targets else None, [target.id for target in targets])
         self._workers = [_Worker(target, self._store) for target in targets]
 
@@ -63,7 +66,7 @@ class Notifier:
             thread.join(max(deadline_s - time.monotonic(), 0))
 
     def send(self, notices: Iterable[Notice]) -> None:
-        """Put notices on the disk, to be sent. One whose key was given before is ignored."""
+        """Store notices, to be sent. One whose key was given before is ignored."""
         if self._workers:
             self._store.add(notices, time.time())
 
