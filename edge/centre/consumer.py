@@ -147,6 +147,12 @@ class Consumer:
             self._confirm(read_up_to_s)
         self._log_tracks_fault()
 
+    def unacknowledged(self) -> list[Message]:
+        """Return the messages of a batch that has failed, duplicates included. This does not use the disk."""
+        parser = MessageParser()
+        raws = [item.raw for item in self._unacknowledged if not item.reply]
+        return [message for raw in raws if (message := parser.read(raw.topic, raw.payload, raw.received_s))]
+
     def take_tracks(self, limit: int) -> list[Message]:
         """Return some of the `tracks` messages and close-ups that have arrived. This never waits."""
         taken = self._stream.take(limit) if self._stream else []

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import resource
 import signal
 import sqlite3
 import time
@@ -18,9 +19,11 @@ from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Incident
 from drone_edge.centre.notifications import node_watch, read_targets
 from drone_edge.centre.notifications.store import NoticeStore
+from drone_edge.centre.subscriber import WINDOW
 from drone_edge.core.errors import DroneEdgeError
 from drone_edge.demo.mosquitto import free_port
 from tests.support.centre import console, event, fetch, health
+from tests.support.command import COMMAND, started
 from tests.support.media import wait_until
 from tests.support.receivers import Webhook
 
@@ -105,6 +108,27 @@ def test_an_alert_that_cannot_be_stored_stays_with_the_broker(broker, tmp_path, 
     alter("DROP TRIGGER full")
     with console(broker.url, folder) as url:
         wait_until(lambda: stored(url) == [3, 2, 1])
+
+
+def test_drones_are_notified_while_no_file_can_be_written(broker, tmp_path):
+    def titles():
+        return {message["title"] for message in webhook.messages}
+
+    broker.start()
+    node = broker.listen("none")
+    command = COMMAND, "console", "--broker", broker.url, "--state-dir", tmp_path, "--port", "0"
+    with Webhook() as webhook, started(*command, "--notify", webhook.url) as process:
+        url = process.stdout.readline().split()[-1]
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        node.publish(*event(1))
+        wait_until(lambda: titles() == {"Alarm: drone at airport"})
+        for number in range(2, WINDOW + 2):  # the broker then sends the console no more
+            node.publish(*event(number, "update", track_id="t-1"))
+        node.publish(*event(WINDOW + 2, label="uav"))
+        wait_until(lambda: "Alarm: uav at airport" in titles())
+        assert len(webhook.messages) == 2
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        wait_until(lambda: b"uav" in fetch(f"{url}api/alerts.csv").read())
 
 
 def test_a_csv_that_the_database_cuts_short_is_an_error(broker, tmp_path):

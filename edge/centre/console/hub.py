@@ -21,6 +21,7 @@ from drone_edge.centre.console.incident_store import Incident
 from drone_edge.centre.console.outages import OutageWatch
 from drone_edge.centre.console.retention import Retention
 from drone_edge.centre.console.site_pictures import SitePictures
+from drone_edge.centre.console.standby import StandbyNotifier
 from drone_edge.centre.console.videos import VideoLibrary
 from drone_edge.centre.console.views import Json
 from drone_edge.centre.consumer import Consumer
@@ -52,6 +53,7 @@ class Parts:
     retention: Retention
     publisher: EventPublisher
     notifier: Notifier
+    standby: StandbyNotifier
     announcer: Announcer
     videos: VideoLibrary
     areas: Sequence[Area]
@@ -153,7 +155,9 @@ class Hub:
             with self._lock:
                 self._disk_fault = str(error)
                 self._broadcast({})
+            self.parts.standby.poll(self.parts.consumer.unacknowledged())
         else:
+            self.parts.standby.close()
             self._pass_on(messages)
 
     def _follow_tracks(self) -> bool:

@@ -25,6 +25,7 @@ from drone_edge.centre.console.retention import Retention
 from drone_edge.centre.console.routes import make_app
 from drone_edge.centre.console.routes.context import Context
 from drone_edge.centre.console.site_pictures import SitePictures
+from drone_edge.centre.console.standby import StandbyNotifier
 from drone_edge.centre.console.videos import VideoLibrary
 from drone_edge.centre.consumer import Consumer
 from drone_edge.centre.messages import Message
@@ -116,7 +117,8 @@ def run_console(
             await _listen(runner, server, tls)
             host = f"[{server.host}]" if ":" in server.host else server.host
             on_ready(f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}/")
-            await _run_together([hub.run, hub.parts.notifier.run, hub.parts.videos.run, cameras.run], stop)
+            parts = hub.parts
+            await _run_together([hub.run, parts.notifier.run, parts.standby.run, parts.videos.run, cameras.run], stop)
         finally:
             await runner.cleanup()
 
@@ -134,6 +136,7 @@ def run_console(
             retention=Retention(history, options.keep_days),
             publisher=stack.enter_context(closing(EventPublisher(broker, history.db))),
             notifier=notifier,
+            standby=stack.enter_context(closing(StandbyNotifier(broker, options.site, options.targets))),
             announcer=Announcer(history, notifier if options.targets else None, options.remind_after_s),
             videos=VideoLibrary(broker, folder / "video", int(options.video_gb * 1e9), options.site),
             areas=options.areas,
