@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ from drone_edge.centre.messages import (
 from drone_edge.centre.receipts import ReceiptSender
 from drone_edge.centre.session import Session
 from drone_edge.centre.subscriber import WINDOW, RawMessage, Subscriber, Topics
+from drone_edge.centre.track_process import TrackProcess
 from drone_edge.centre.track_stream import TrackStream
 from drone_edge.contract import CENTRE_LEVEL, ROOT, Health, Info, Name, Receipt, Reply
 from drone_edge.core.errors import InputError, describe
@@ -58,6 +59,7 @@ class Consumer:
     It connects in the background, and reconnects by itself. Only one thread may read it.
     With a `session` file it confirms the alerts to their nodes under its `name`, and asks for those that it lacks.
     With `incidents`, it also receives what the console says of each incident.
+    With `everything` and `tracks_in_subprocess`, a child process reads `tracks`, so that many slow no alert.
     Consumers of one `group` share the alerts between them, so none of them can do that, or detect a gap.
     """
 
@@ -72,6 +74,7 @@ class Consumer:
         everything: bool = False,
         incidents: bool = False,
         name: str | None = None,
+        tracks_in_subprocess: bool = False,
     ) -> None:
         names = _checked_names(site=site, node=node, group=group)
         self._session = Session(session)
@@ -86,7 +89,8 @@ class Consumer:
         self._sent_s = 0.0
         topics = self._topics(_ALL_QOS_BY_TOPIC if everything else _DEFAULT_QOS_BY_TOPIC, names, incidents)
         self._subscriber = Subscriber(broker, topics, self._session.client_id, is_persistent=bool(session))
-        self._stream = TrackStream(broker, _node_topic(names), self._subscriber.wake_reader) if everything else None
+        stream_type = TrackProcess if tracks_in_subprocess else TrackStream
+        self._stream = stream_type(broker, _node_topic(names), self._subscriber.wake_reader) if everything else None
         self._logged_tracks_fault: str | None = None
         full_name = f"{name or Path(sys.argv[0]).name} on {socket.gethostname()}"
         self._receipts = ReceiptSender(self._session, full_name, self._publish_receipt, wants_info=everything)
@@ -141,10 +145,9 @@ class Consumer:
         read_up_to_s = items[-1].raw.received_s if items else time.time()
         if self._replayed:
             read_up_to_s = min(read_up_to_s, self._replayed[0].raw.received_s)
-        with self._stream.paused() if self._stream and not with_tracks else nullcontext():
-            with self._session.transaction():
-                yield [*(message for item in items for message in self._read(item)), *self._new_gaps(read_up_to_s)]
-            self._confirm(read_up_to_s)
+        with self._session.transaction():
+            yield [*(message for item in items for message in self._read(item)), *self._new_gaps(read_up_to_s)]
+        self._confirm(read_up_to_s)
         self._log_tracks_fault()
 
     def unacknowledged(self) -> list[Message]:

@@ -1,10 +1,12 @@
 import json
+import os
 import signal
 import sys
 import threading
 import time
 from contextlib import ExitStack
 from getpass import getuser
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -78,23 +80,32 @@ def test_alerts_go_ahead_of_close_ups_whose_oldest_are_dropped_and_reported(brok
     assert caplog.text.count("some are dropped") == 1
 
 
-def test_a_close_up_ends_the_wait_for_a_batch(broker):
+@pytest.mark.parametrize("in_subprocess", [False, True])
+def test_a_close_up_ends_the_wait_for_a_batch(broker, in_subprocess):
     broker.start()
     node = broker.listen("none")
-    with subscribed(broker.url, everything=True) as consumer:
+    with subscribed(broker.url, everything=True, tracks_in_subprocess=in_subprocess) as consumer:
         threading.Timer(0.1, node.publish, (f"drone-edge/{NODE}/close-ups/a", b"\xff\xd8\xff")).start()
         with consumer.batch(timeout_s=600) as messages:
             assert list(map(type, messages)) == [CloseUp]
 
 
-def test_close_ups_still_arrive_while_a_batch_takes_long(broker):
+def test_the_process_that_reads_the_tracks_is_started_again_and_ends_with_the_consumer(broker):
+    def readers():
+        children = "".join(path.read_text() for path in Path("/proc/self/task").glob("*/children")).split()
+        return [int(pid) for pid in children if b"track_process" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
     broker.start()
     node = broker.listen("none")
-    with subscribed(broker.url, everything=True) as consumer, consumer.batch(0, with_tracks=False):
-        for name in "ab":
-            node.publish(f"drone-edge/{NODE}/close-ups/{name}", b"\xff\xd8\xff")
-            wait_until(lambda: not consumer._stream.is_empty)
-            assert [close_up.track_id for close_up in consumer.take_tracks(9)] == [name]
+    with subscribed(broker.url, everything=True, tracks_in_subprocess=True) as consumer:
+        (reader,) = readers()
+        os.kill(reader, signal.SIGKILL)
+        assert "the process that reads them has ended" in wait_until(lambda: consumer.tracks_fault)
+        wait_until(lambda: not consumer.tracks_fault)
+        node.publish(f"drone-edge/{NODE}/close-ups/a", b"\xff\xd8\xff")
+        assert list(map(type, receive(1, consumer))) == [CloseUp]
+        (reader,) = readers()
+    wait_until(lambda: not Path(f"/proc/{reader}").exists())
 
 
 def test_a_live_alert_goes_ahead_of_those_that_are_sent_again(broker, tmp_path):
@@ -111,9 +122,13 @@ def test_a_live_alert_goes_ahead_of_those_that_are_sent_again(broker, tmp_path):
         assert consumer._session.sequences.stored(NODE, "e", 9) == [SequenceRange(epoch="e", first=1, last=121)]
 
 
-def test_a_broker_that_hangs_up_on_the_tracks_is_named_and_alerts_still_come(broker):
+@pytest.mark.parametrize("in_subprocess", [False, True])
+def test_a_broker_that_hangs_up_on_the_tracks_is_named_and_alerts_still_come(broker, in_subprocess):
     broker.start()
-    with PacketFilter(broker.port, hang_up_on(b"/tracks")) as proxy, subscribed(proxy.url, everything=True) as consumer:
+    with (
+        PacketFilter(broker.port, hang_up_on(b"/tracks")) as proxy,
+        subscribed(proxy.url, everything=True, tracks_in_subprocess=in_subprocess) as consumer,
+    ):
         broker.listen("none").publish(*event(1))
         assert numbers(receive(1, consumer)) == [1]
         assert consumer.tracks_fault == "tracks and close-ups cannot be received: disconnected"

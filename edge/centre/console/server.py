@@ -127,7 +127,9 @@ def run_console(
         auth = Auth(server.users, folder)
         session = folder / "session.sqlite"
         consumer = stack.enter_context(
-            Consumer(broker, session=session, site=options.site, everything=True, name="console")
+            Consumer(
+                broker, session=session, site=options.site, everything=True, name="console", tracks_in_subprocess=True
+            )
         )
         notifier = stack.enter_context(closing(Notifier(options.targets, folder / "notifications.sqlite")))
         parts = Parts(
