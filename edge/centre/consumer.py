@@ -59,8 +59,8 @@ class Consumer:
     It connects in the background, and reconnects by itself. Only one thread may read it.
     With a `session` file it confirms the alerts to their nodes under its `name`, and asks for those that it lacks.
     With `incidents`, it also receives what the console says of each incident.
-    With `everything` and `tracks_in_subprocess`, a child process reads `tracks`, so that many slow no alert.
-    Consumers of one `group` share the alerts between them, so none of them can do that, or detect a gap.
+    Consumers of one `group` share the alerts between them, so none of them can confirm alerts or detect a gap.
+    With `tracks_in_subprocess`, a child process reads the `tracks` messages, so that a flood of them slows no alert.
     """
 
     def __init__(

@@ -18,7 +18,7 @@ OTHER_CLASS_WEIGHT = 1.5  # how much the other classes count against a drone; ra
 KEEP_FRACTION = 0.15  # an alert ends when the drone classes have less than this much of the sum
 VETO_SCORES = (0.25, 0.85)  # above the second mean score, the verifier has no veto
 VETO_LOGITS = (-2.0, -4.0)  # at those two scores, a track is vetoed if its looks give a lower drone logit
-DOUBTFUL_SCORE = 0.5  # under this mean score, a bird or an aircraft is vetoed if it looks most like clutter
+DOUBTFUL_SCORE = 0.5  # under this mean score, a static bird or aircraft is vetoed if it looks like clutter
 LARGE_PX = 96
 LARGE_BONUS = 0.2  # added to the score of an object so large that a detector sees it well
 
@@ -113,9 +113,12 @@ class Classifier:
         return self._vetoed(detected, looks)._replace(may_stay_open=detected.may_stay_open and margin > KEEP_LOGIT)
 
     def _unless_clutter(self, detected: Classification, evidence: Evidence) -> Classification:
-        """Veto a doubtful bird or aircraft that looks most like clutter. The verifier knows no other classes."""
+        """Veto a doubtful bird or aircraft that stays in one place, and looks most like clutter.
+
+        One that moves may be a drone in front of clutter. The verifier knows no other classes.
+        """
         is_doubtful = detected.confidence < DOUBTFUL_SCORE and detected.label.casefold() in VERIFIER_CLASSES
-        if is_doubtful and evidence.appearance[-1] == max(evidence.appearance):
+        if is_doubtful and evidence.is_static and evidence.appearance[-1] == max(evidence.appearance):
             return self._vetoed(detected, probabilities(evidence.appearance))
         return detected
 

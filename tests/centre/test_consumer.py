@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from getpass import getuser
 from pathlib import Path
 from types import SimpleNamespace
@@ -88,6 +88,22 @@ def test_a_close_up_ends_the_wait_for_a_batch(broker, in_subprocess):
         threading.Timer(0.1, node.publish, (f"drone-edge/{NODE}/close-ups/a", b"\xff\xd8\xff")).start()
         with consumer.batch(timeout_s=600) as messages:
             assert list(map(type, messages)) == [CloseUp]
+
+
+def test_a_reader_of_tracks_that_falls_behind_knows_it(broker):
+    broker.start()
+    node = broker.listen("none")
+    may_go_on = threading.Event()
+    with closing(track_stream.TrackStream(Broker.parse(broker.url), "drone-edge/+/+", may_go_on.wait)) as stream:
+        try:
+            assert stream.answered.wait(30)
+            for name in "ab":
+                node.publish(f"drone-edge/{NODE}/close-ups/{name}", b"\xff\xd8\xff")
+                wait_until(lambda: not stream.is_empty)
+            wait_until(lambda: stream.has_unread_data)
+        finally:
+            may_go_on.set()
+        wait_until(lambda: not stream.has_unread_data)
 
 
 def test_the_process_that_reads_the_tracks_is_started_again_and_ends_with_the_consumer(broker):

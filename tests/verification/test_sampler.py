@@ -43,6 +43,16 @@ def test_a_pan_is_measured(x, y):
     )
 
 
+def test_a_pan_is_measured_after_a_rest_and_after_the_view_has_changed():
+    ego_motion = EgoMotion()
+    left, right = GROUND[:360, :680].copy(), GROUND[:360, :680].copy()
+    left[:, 300:] = right[:, :340] = 120
+    for scene in left, right:
+        at_rest = [ego_motion.shift(ImageBuffer.from_array(scene[:, 20:660])) for _ in range(13)]
+        assert at_rest[1:] == pytest.approx([0] * 12, abs=0.05)
+        assert ego_motion.shift(ImageBuffer.from_array(scene[:, 12:652])) == pytest.approx(8, rel=0.15)
+
+
 @pytest.mark.parametrize("size", [(200, 300), (8, 8)])
 def test_a_blank_sky_tells_nothing_of_the_cameras_motion(size):
     ego_motion, sky = EgoMotion(), ImageBuffer.from_array(np.full(size, 150, np.uint8))

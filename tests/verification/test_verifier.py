@@ -15,6 +15,9 @@ from drone_edge.synthetic import shapes
 from drone_edge.tracking.kalman import KalmanFilter
 from drone_edge.tracking.track import Track
 from drone_edge.verification import network, verifier
+from drone_edge.verification.classifier import Classifier
+from drone_edge.verification.logits import Evidence
+from drone_edge.verification.policy import Policy
 from tests.support.models import bright_box_model, frame_of
 from tests.support.scenes import SIZE, SKY, arrays, bird, crossing, drone, film
 
@@ -151,6 +154,14 @@ def test_a_doubtful_bird_that_looks_like_clutter_is_vetoed(label, score, is_mast
     *_, result = by_own_detector(frames, score, pipeline=pipeline, place=place)
     assert [found.label for found in result.detections] == [label] * is_reported
     assert [track.label for track in result.tracks] == [label if is_reported else "clutter"]
+
+
+@pytest.mark.parametrize(("is_static", "label"), [(True, "clutter"), (False, "bird")])
+def test_a_doubtful_bird_that_moves_is_kept_whatever_it_looks_like(is_static, label):
+    policy = Policy.for_model(bright_box_model(labels=("bird", "drone")).spec)
+    track = Track("test", 1, (0, 0, 9, 9), KalmanFilter(0j, 0), class_scores={0: 0.4}, detected_s=1)
+    evidence = Evidence([0, 0, 0, 0, 9], [0] * 5, samples=20, span_px=9, is_static=is_static)
+    assert Classifier(policy).classify(track, evidence).label == label
 
 
 def test_with_the_verifier_off_the_detector_alone_decides():
