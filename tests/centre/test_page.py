@@ -21,7 +21,17 @@ from drone_edge.core.image import ImageBuffer
 from drone_edge.evidence.snapshots import snapshot
 from tests.support.centre import console, event, fetch, health, sight
 from tests.support.media import wait_until
-from tests.support.page import ALARM_HZ, DESKTOP, OUTAGE_HZ, PHONE, needs_chromium, new_page, visit, wait_for_note
+from tests.support.page import (
+    ALARM_HZ,
+    DESKTOP,
+    OUTAGE_HZ,
+    PHONE,
+    centres,
+    needs_chromium,
+    new_page,
+    visit,
+    wait_for_note,
+)
 from tests.support.receivers import Webhook
 
 pytestmark = needs_chromium
@@ -80,8 +90,9 @@ def test_the_page_tells_states_apart_and_shows_text_as_text(page, url, send, bro
         send(event(2, "update", node=f"a/{name}", track_id="t-1", **sight((x, 0, 0), (0, 260, 40))))
     expect(page.locator("#drawing .callout")).to_contain_text("height 40 m")
     expect(page.locator(".tile .state")).to_have_text(["offline", "blind", "degraded", "alerting", "alerting", "quiet"])
-    tags = [card.locator(".tag:visible").all_text_contents() for card in page.locator("#cards .card").all()]
-    assert tags == [["In view"], ["In view", "Test"], ["No news for 15 min", "Late"]]
+    expect(cards := page.locator("#cards .card")).to_have_count(3)
+    for card, tags in zip(cards.all(), [["In view"], ["In view", "Test"], ["No news for 15 min", "Late"]], strict=True):
+        expect(card.locator(".tag:visible")).to_have_text(tags)
     assert (page.locator("#injected").count(), page.get_by_text(MARKUP).count()) == (0, 3)
 
     # After the drone has gone, its last position stays for the patrol.
@@ -143,13 +154,15 @@ def test_on_a_phone_a_card_that_has_just_moved_takes_no_tap(browser, url, send):
         assert page.locator("#viewer canvas").first.bounding_box()["width"] == 360
         page.locator("#viewer").tap()
         (plan := page.locator("#plan svg")).scroll_into_view_if_needed()
-        before, start = page.locator("#drawing .ray").bounding_box(), plan.bounding_box()
+        (before,) = centres(page, "#drawing .ray")
+        start = plan.bounding_box()
         touch = page.context.new_cdp_session(page)
         for kind, moved_px in ("touchStart", 0), *(("touchMove", px) for px in range(20, 201, 20)):
             point = {"x": start["x"] + 40 + moved_px, "y": start["y"] + 100}
             touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
         page.evaluate("new Promise(requestAnimationFrame)")
-        assert page.locator("#drawing .ray").bounding_box()["x"] - before["x"] == pytest.approx(200, abs=2)
+        (after,) = centres(page, "#drawing .ray")
+        assert after - before == pytest.approx((200, 0), abs=2)
         assert page.locator("#waiting").text_content() == "2"
 
 

@@ -23,7 +23,7 @@ from drone_edge.centre.node_registry import NodeRecord
 from drone_edge.contract import Health, Info
 from drone_edge.core.errors import InputError
 from tests.support.centre import FIELD, console, event, fetch, health, plan, sight, square
-from tests.support.page import DESKTOP, PHONE, needs_chromium, new_page, visit
+from tests.support.page import DESKTOP, PHONE, centres, needs_chromium, new_page, visit
 
 CAMERAS_M = {"east": (90, -60, 0), "north": (10, 110, 0), "west": (-90, -60, 0)}
 HEADINGS_DEG = {"east": 310, "north": 185, "west": 50}
@@ -65,11 +65,7 @@ def picture_file():
 
 
 def dots(page):
-    """The centre of each camera's dot. It reads at once, as each redraw replaces them."""
-    boxes = page.evaluate(
-        "[...document.querySelectorAll('#drawing .camera')].map((dot) => dot.getBoundingClientRect())"
-    )
-    return np.array([(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2) for box in boxes])
+    return centres(page, "#drawing .camera")
 
 
 def green_spot(page):

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -36,6 +37,14 @@ def visit(page, url):
     page.goto(url)
     expect(page.locator("#contact")).to_have_text("Connected")
     page.click("h1")  # a browser makes no sound until it is touched
+
+
+def centres(page, selector):
+    """The centre of each element. It finds and measures them in one step, as a redraw of the plan replaces them."""
+    boxes = page.evaluate(
+        "(selector) => [...document.querySelectorAll(selector)].map((each) => each.getBoundingClientRect())", selector
+    )
+    return np.array([(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2) for box in boxes])
 
 
 def wait_for_note(page, frequency_hz):
