@@ -64,11 +64,11 @@ def filmed(scene: np.ndarray, noise_level: float, freezes: bool, clock_row: int 
 
 def measure(video: Path) -> str:
     """Return when a video first counts as frozen, and how alike its last ten key frames are, as cells of a table."""
-    check = FreezeCheck(is_encoded=True)
+    check = FreezeCheck()
     frozen_s = []
     key_frames = []
     for frame in read_frames(video):
-        check.update(frame.image, frame.number / FPS, ())
+        check.update(frame.image, frame.number / FPS, (), is_encoded=True)
         if check.is_frozen:
             frozen_s.append(frame.number / FPS - START_S)
         if frame.number % KEY_FRAMES_EVERY == 0:

@@ -72,10 +72,10 @@ def played(path: Path, seconds: float, change: Change | None, end_s: float) -> I
 
 
 def views(video: Path) -> list[str]:
-    check = SightCheck(is_encoded=True)
+    check = SightCheck()
     found: list[str] = []
     for frame in read_frames(video):
-        check.update(frame)
+        check.update(frame, is_encoded=True)
         found.append(check.view)
     return found
 
@@ -123,14 +123,14 @@ def checks_ms(scene: Path, repeats: int) -> float:
     rng = np.random.default_rng(0)
     image = cv2.cvtColor(cv2.resize(cv2.VideoCapture(str(scene)).read()[1], (1920, 1080)), cv2.COLOR_BGR2YUV_I420)
     noise = rng.integers(0, 4, image.size + 3600, np.uint8)
-    check = SightCheck(is_encoded=True)
+    check = SightCheck()
     times_s = []
     for number in range(3600):
         data = cv2.add(image, noise[number // repeats :][: image.size].reshape(image.shape)).ravel()
         buffer = ImageBuffer(data, "I420", 1920, 1080, (0, 1920 * 1080, 1920 * 1350), (1920, 960, 960))
         frame = Frame(buffer, number, Timestamp(number / 30, 0))
         started_s = time.thread_time()
-        check.update(frame)
+        check.update(frame, is_encoded=True)
         times_s.append(time.thread_time() - started_s)
     return 1000 * fmean(times_s[300:])
 

@@ -60,7 +60,7 @@ class Consumer:
     With a `session` file it confirms the alerts to their nodes under its `name`, and asks for those that it lacks.
     With `incidents`, it also receives what the console says of each incident.
     Consumers of one `group` share the alerts between them, so none of them can confirm alerts or detect a gap.
-    With `tracks_in_subprocess`, a child process reads the `tracks` messages, so that a flood of them slows no alert.
+    With `tracks_in_subprocess`, a child process reads the `tracks` messages, so that they delay alerts less.
     """
 
     def __init__(
@@ -150,11 +150,12 @@ class Consumer:
         self._confirm(read_up_to_s)
         self._log_tracks_fault()
 
-    def unacknowledged(self) -> list[Message]:
-        """Return the messages of a batch that has failed, duplicates included. This does not use the disk."""
+    def unacknowledged(self) -> Iterator[Message]:
+        """Yield the messages of a batch that has failed, duplicates included. This does not use the disk."""
         parser = MessageParser()
-        raws = [item.raw for item in self._unacknowledged if not item.reply]
-        return [message for raw in raws if (message := parser.read(raw.topic, raw.payload, raw.received_s))]
+        for raw, _, reply in self._unacknowledged:
+            if not reply and (message := parser.read(raw.topic, raw.payload, raw.received_s)):
+                yield message
 
     def take_tracks(self, limit: int) -> list[Message]:
         """Return some of the `tracks` messages and close-ups that have arrived. This never waits."""

@@ -169,9 +169,10 @@ class CameraWorker:
     def _check_sight(self, result: FrameResult) -> None:
         """Check the frame. A frozen picture shows nothing of the present, so it has no alerts."""
         freeze = self.sight.freeze
-        freeze.is_encoded = self.camera.is_encoded
         was_frozen = freeze.is_frozen
-        self.sight.update(result.frame, result.tracks, has_alert=bool(result.open_alerts))
+        self.sight.update(
+            result.frame, result.tracks, is_encoded=self.camera.is_encoded, has_alert=bool(result.open_alerts)
+        )
         if freeze.is_frozen and not was_frozen:
             self.reporter.end_open_alerts()
         elif was_frozen and not freeze.is_frozen:

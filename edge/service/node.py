@@ -136,7 +136,7 @@ class _Node:
         camera.recorder = clips
         reporter = CameraReporter(camera.name, self._publisher, model.events, clips)
         table = self._settings.camera_named(camera.name)
-        sight = SightCheck(is_encoded=camera.is_encoded, is_fixed=table.fixed)
+        sight = SightCheck(is_fixed=table.fixed)
         worker = CameraWorker(camera, model, self._setups[camera.name].values, sight, reporter, self._time)
         worker.expects_model = self._models.is_untried
         return worker

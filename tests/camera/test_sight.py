@@ -23,9 +23,9 @@ LIGHT = Detection("drone", 0.9, (10, 10, 20, 20), "t-1")
 
 
 def sights(draw, seconds=5, fps=30, is_encoded=False, is_tracking=False):
-    check, found = SightCheck(is_encoded=is_encoded), []
+    check, found = SightCheck(), []
     for number in range(seconds * fps):
-        check.update(frame_of(draw(number), number, fps), [LIGHT] * is_tracking)
+        check.update(frame_of(draw(number), number, fps), [LIGHT] * is_tracking, is_encoded=is_encoded)
         found.append(check.view)
     return found
 
@@ -87,17 +87,17 @@ def test_whole_frames_are_not_read_while_each_key_frame_brings_new_noise(monkeyp
     assert not checksums.called
 
 
-def freeze_states(check, changes, fps, first=0):
+def freeze_states(check, changes, fps, first=0, is_encoded=True):
     """Feeds a still scene, whose noise is the same in frames with the same number in `changes`."""
     draw = noisy(SCENE)
     for number, change in enumerate(changes, first):
-        check.update(frame_of(draw(change), number, fps).image, number / fps, ())
+        check.update(frame_of(draw(change), number, fps).image, number / fps, (), is_encoded=is_encoded)
         yield check.is_frozen
 
 
 @pytest.mark.parametrize(("interval", "fps"), [(3 * 15, 15), (61, 15), (7 * 4, 4), (10 * 15, 15)])
 def test_a_long_key_frame_interval_is_learnt_and_a_freeze_is_still_noticed(monkeypatch, interval, fps):
-    check, learnt = frozen.FreezeCheck(is_encoded=True), 2 * interval + fps
+    check, learnt = frozen.FreezeCheck(), 2 * interval + fps
     list(freeze_states(check, [number // interval for number in range(learnt)], fps))
     monkeypatch.setattr(frozen, "_checksums", checksums := Mock(wraps=frozen._checksums))
     later = [*range(100, 100 + fps), *(200 + number // interval for number in range(2 * interval))]
@@ -110,7 +110,7 @@ def test_a_long_key_frame_interval_is_learnt_and_a_freeze_is_still_noticed(monke
 def test_freezes_that_recur_are_not_taken_for_key_frames(frozen_s, live_s, is_encoded):
     period = 4 * (frozen_s + live_s)
     changes = [min(number, number // period * period + 4 * live_s) for number in range(4 * period)]
-    found = list(freeze_states(frozen.FreezeCheck(is_encoded=is_encoded), changes, 4))
+    found = list(freeze_states(frozen.FreezeCheck(), changes, 4, is_encoded=is_encoded))
     assert found[period - 1 :: period] == [True] * 4
 
 
@@ -121,9 +121,9 @@ def test_a_camera_that_fills_its_frame_rate_with_repeats_is_not_frozen():
 def test_a_frozen_image_is_noticed_through_an_encoder(tmp_path):
     still = "videotestsrc pattern=circular num-buffers=1 ! video/x-raw,format=I420,width=160,height=120"
     encoded = "imagefreeze num-buffers=300 ! video/x-raw,framerate=30/1 ! avenc_mpeg4 pass=quant quantizer=4 ! avimux"
-    check, images = SightCheck(is_encoded=True), set()
+    check, images = SightCheck(), set()
     for frame in read_frames(record(f"{still} ! {encoded}", tmp_path / "frozen.avi")):
-        check.update(frame)
+        check.update(frame, is_encoded=True)
         images.add(frame.image.data.tobytes())
     assert (len(images) > 1, check.view) == (True, "frozen")
 
@@ -136,18 +136,18 @@ def test_neither_a_flash_nor_a_light_that_is_tracked_at_night_is_a_fault():
 @pytest.mark.parametrize(("luma", "fault"), [(20, "black"), (233, "washed out")])
 def test_levels_follow_the_range_of_the_video(luma, fault):
     data = np.repeat(np.uint8([luma, 128, 128]), 64 * 48)
-    check, image = SightCheck(is_encoded=False), ImageBuffer(data, "NV12", 64, 48, (0, 64 * 48), (64, 64))
+    check, image = SightCheck(), ImageBuffer(data, "NV12", 64, 48, (0, 64 * 48), (64, 64))
     for number in range(4):
-        check.update(Frame(image, number, Timestamp(number, 0)))
+        check.update(Frame(image, number, Timestamp(number, 0)), is_encoded=False)
     assert check.view == fault
 
 
 def test_padding_that_changes_does_not_hide_a_frozen_picture():
-    check, rng = SightCheck(is_encoded=False), np.random.default_rng(0)
+    check, rng = SightCheck(), np.random.default_rng(0)
     for number in range(120):
         rows = np.hstack([SCENE[:, :317], rng.integers(0, 255, (180, 35), np.uint8)])
         image = ImageBuffer(rows.ravel(), "GRAY8", 317, 180, (0,), (352,))
-        check.update(Frame(image, number, Timestamp(number / 30, 0)))
+        check.update(Frame(image, number, Timestamp(number / 30, 0)), is_encoded=False)
     assert check.view == "frozen"
 
 
@@ -170,10 +170,10 @@ def test_a_still_sky_over_moving_traffic_is_not_frozen():
 
 
 def test_a_track_that_flies_beside_the_clock_shows_that_the_picture_is_live():
-    check = SightCheck(is_encoded=True)
+    check = SightCheck()
     for number in range(80):
         flying = LIGHT._replace(box=(3 * number, 10, 3 * number + 10, 20))
-        check.update(frame_of(with_clock(SCENE)(number), number, 4), [flying])
+        check.update(frame_of(with_clock(SCENE)(number), number, 4), [flying], is_encoded=True)
         assert check.view == "ok"
 
 
@@ -195,15 +195,15 @@ def test_a_frozen_picture_under_a_clock_is_told_from_a_still_one_through_an_enco
         pixels[-14:-4, 4:80] = np.random.default_rng(number // 15).integers(0, 2, (10, 76, 1)) * 255
     frames.tofile(tmp_path / "raw")
     raw = f"filesrc location={tmp_path}/raw ! rawvideoparse format=rgb width=384 height=216 framerate=15/1"
-    check = SightCheck(is_encoded=True)
+    check = SightCheck()
     for frame in read_frames(record(f"{raw} ! videoconvert ! {encoder} ! matroskamux", tmp_path / "clip.mkv")):
-        check.update(frame)
+        check.update(frame, is_encoded=True)
     assert check.view == ("frozen" if is_frozen else "ok")
 
 
 def test_a_mask_over_the_whole_frame_is_a_fault():
     for corners, view in [([[0, 0], [1, 0], [1, 1], [0, 1]], "masked"), ([[0, 0.1], [1, 0.1], [1, 1], [0, 1]], "ok")]:
-        check = SightCheck(is_encoded=False)
+        check = SightCheck()
         check.masked_fraction = Zoning(masks=[corners]).masked_fraction
-        check.update(frame_of(SKY, 0, 30))
+        check.update(frame_of(SKY, 0, 30), is_encoded=False)
         assert check.view == view

@@ -27,7 +27,7 @@ class Camera:
     """Shows a check one frame for each of its judgements."""
 
     def __init__(self, usual=None, **options):
-        self.check = SightCheck(is_encoded=False, **options)
+        self.check = SightCheck(**options)
         self.check.usual = usual or self.check.usual
         self._number = 0
 
@@ -37,7 +37,7 @@ class Camera:
         for second in range(0, seconds, 2):
             self._number += 1
             pixels = filmed(image(second) if callable(image) else image, self._number, noise)
-            self.check.update(frame_of(pixels, self._number, 0.5))
+            self.check.update(frame_of(pixels, self._number, 0.5), is_encoded=False)
             found.append(self.check.view)
         return found
 
@@ -248,8 +248,8 @@ def test_a_stored_view_is_dropped_for_another_pose_or_if_it_is_damaged(tmp_path)
 
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 255))
 def test_an_image_of_any_size_and_level_can_be_judged(height, width, level):
-    check = SightCheck(is_encoded=False)
+    check = SightCheck()
     for number in range(12):
         pixels = np.random.default_rng(number // 9).integers(0, level + 1, (height, width + number // 11), np.uint8)
-        check.update(frame_of(pixels, number, 1))
+        check.update(frame_of(pixels, number, 1), is_encoded=False)
     assert (check.judgement.smallest_drone_px or 1) > 0

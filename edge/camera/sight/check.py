@@ -22,11 +22,11 @@ MAX_MASKED = 0.98
 class SightCheck:
     """Keeps one camera's `view` up to date. A camera that `is_fixed` is compared with its `usual` view."""
 
-    def __init__(self, *, is_encoded: bool, is_fixed: bool = True) -> None:
+    def __init__(self, *, is_fixed: bool = True) -> None:
         self.view: View = "ok"
         self.usual = UsualView()
         self.judgement = Judgement("ok", is_aimed=True, smallest_drone_px=None)  # of the last picture
-        self.freeze = FreezeCheck(is_encoded=is_encoded)
+        self.freeze = FreezeCheck()
         self.is_fixed = is_fixed
         self.masked_fraction = 0.0  # the owner of the masks keeps it up to date
         self._exposure: View = "ok"
@@ -34,10 +34,12 @@ class SightCheck:
         self._exposure_since_s = -math.inf
         self._judged_s = -math.inf
 
-    def update(self, frame: Frame, tracks: Sequence[Detection] = (), *, has_alert: bool = False) -> None:
+    def update(
+        self, frame: Frame, tracks: Sequence[Detection] = (), *, is_encoded: bool, has_alert: bool = False
+    ) -> None:
         """Check the next frame. A camera that is tracking something is never black or washed out."""
         time_s = frame.captured.monotonic_s
-        self.freeze.update(frame.image, time_s, tracks)
+        self.freeze.update(frame.image, time_s, tracks, is_encoded=is_encoded)
         is_learning = self.is_fixed and self.usual.recent.age_s < MIN_RECENT_S and not self.usual.unseen_s
         if (elapsed_s := time_s - self._judged_s) >= (FIRST_VIEWS_EVERY_S if is_learning else VIEW_EVERY_S):
             self._judged_s = time_s

@@ -42,10 +42,9 @@ class FreezeCheck:
     To save time, a few hundred bytes are compared now and then. Whole frames are read only while those repeat.
     """
 
-    def __init__(self, *, is_encoded: bool) -> None:
+    def __init__(self) -> None:
         self.is_frozen = False
         self.unchanged_s = 0.0  # between the captions
-        self.is_encoded = is_encoded
         self._sample = _RecentHashes()
         self._middle = _RecentHashes()
         self._whole = _RecentHashes()
@@ -58,30 +57,31 @@ class FreezeCheck:
         self._is_featureless: tuple[bool, bool] | None = None  # the whole image, and its middle
         self._first_centres: dict[str | None, np.ndarray] = {}
 
-    def update(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection]) -> None:
+    def update(self, image: ImageBuffer, time_s: float, tracks: Sequence[Detection], *, is_encoded: bool) -> None:
         """Check the next frame. A track that moves shows that the picture is live."""
-        repeat_s = max(self._key_interval_s, self._last_repeat_s) if self.is_encoded else 0.0
+        repeat_s = max(self._key_interval_s, self._last_repeat_s) if is_encoded else 0.0
         if time_s - self._sample_changed_s >= repeat_s + _QUIET_S:
             self._compare_pixels(image, time_s, tracks)
         else:
             self._note_change(time_s)
         if time_s - self._sampled_s >= _SAMPLE_EVERY_S:
-            self._compare_sample(image, time_s)
+            self._compare_sample(image, time_s, is_encoded)
         self.unchanged_s = time_s - self._middle_changed_s
-        self.is_frozen = self.unchanged_s >= FROZEN_S and self._is_long_enough(image, time_s)
+        self.is_frozen = self.unchanged_s >= FROZEN_S and self._is_long_enough(image, time_s, is_encoded)
 
-    def _compare_sample(self, image: ImageBuffer, time_s: float) -> None:
+    def _compare_sample(self, image: ImageBuffer, time_s: float, is_encoded: bool) -> None:
         middle = _middle(image)
         step = max(math.isqrt(middle.size // _SAMPLE_BYTES), 1)
         # The samples skip frames, so one may be new although the whole frame is known.
         if self._sample.add(middle[::step, ::step]) and self._middle_changed_s > self._sampled_s:
-            self._learn_key_interval(time_s - self._sample_changed_s)
+            if is_encoded:
+                self._learn_key_interval(time_s - self._sample_changed_s)
             self._sample_changed_s = time_s
         self._sampled_s = time_s
 
     def _learn_key_interval(self, repeat_s: float) -> None:
         """Expect the next repeat to last as long as this one. Two in a row of one length are the key-frame interval."""
-        if not (self.is_encoded and 0 < repeat_s < _MAX_KEY_INTERVAL_S + _QUIET_S):
+        if not 0 < repeat_s < _MAX_KEY_INTERVAL_S + _QUIET_S:
             repeat_s = 0.0
         if abs(repeat_s - self._last_repeat_s) < _QUIET_S:
             self._key_interval_s = max(self._key_interval_s, repeat_s)
@@ -107,11 +107,11 @@ class FreezeCheck:
         self._first_centres = {track.track_id: centre for track, centre in zip(tracks, first, strict=True)}
         return any(math.dist(*pair) > _MOVED_PX for pair in zip(first, now, strict=True))
 
-    def _is_long_enough(self, image: ImageBuffer, time_s: float) -> bool:
+    def _is_long_enough(self, image: ImageBuffer, time_s: float, is_encoded: bool) -> bool:
         if self._is_featureless is None:
             self._is_featureless = _is_featureless(image.brightness()), _is_featureless(_middle(image))
         is_all_featureless, is_middle_featureless = self._is_featureless
-        needed_s = FROZEN_FEATURELESS_S if self.is_encoded and is_all_featureless else FROZEN_S
+        needed_s = FROZEN_FEATURELESS_S if is_encoded and is_all_featureless else FROZEN_S
         if time_s - self._whole_changed_s >= needed_s:
             return True
         return self.unchanged_s >= FROZEN_UNDER_CAPTION_S and not is_middle_featureless

@@ -3,10 +3,9 @@
 import asyncio
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -57,7 +56,12 @@ class Context:
         with tempfile.TemporaryFile(dir=self.history_file.parent) as file:
             await self.read(lambda history: write(history, file))
             file.seek(0)
-            return await _send(request, content_type, iter(partial(file.read, 1 << 20), b""))
+            response = web.StreamResponse(headers={"Content-Type": content_type, "Content-Disposition": "attachment"})
+            await response.prepare(request)
+            with suppress(ConnectionError):
+                while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                    await response.write(chunk)
+            return response
 
 
 def number_of(request: web.Request) -> int:
@@ -70,15 +74,6 @@ async def body_of(request: web.Request, model: type[Body]) -> Body:
 
 def done() -> web.Response:
     return web.Response(status=204)
-
-
-async def _send(request: web.Request, content_type: str, chunks: Iterator[bytes]) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": content_type, "Content-Disposition": "attachment"})
-    await response.prepare(request)
-    with suppress(ConnectionError):
-        while chunk := await asyncio.to_thread(next, chunks, b""):
-            await response.write(chunk)
-    return response
 
 
 @web.middleware
