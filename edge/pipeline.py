@@ -267,18 +267,16 @@ class Pipeline:
 
     def _relabel(self, raw: Detections, tracked: TrackerUpdate, visible: Mapping[Track, Classification]) -> Detections:
         """Give each detection its track's class, and drop duplicates, clutter and unverified weak drones."""
-        overruled = {
-            row: visible[track]
-            for row, track in tracked.tracks_by_row.items()
-            if track in visible and self._is_overruled(visible[track])
-        }
         kept = []
-        for row, (*box, score, class_id) in enumerate(raw.rows.tolist()):
-            if classification := overruled.get(row):
-                if classification.class_id is not None:
-                    kept.append(([*box, classification.confidence, classification.class_id], raw.track_ids[row]))
-            elif row not in tracked.duplicate_rows and not self.policy.needs_verifying(score, int(class_id)):
-                kept.append(([*box, score, class_id], raw.track_ids[row]))
+        for row, (x1, y1, x2, y2, score, class_id) in enumerate(raw.rows.tolist()):
+            track = tracked.tracks_by_row.get(row)
+            if track in visible and self._is_overruled(classification := visible[track]):
+                score = classification.confidence
+                class_id = classification.class_id
+            elif row in tracked.duplicate_rows or self.policy.needs_verifying(score, int(class_id)):
+                continue
+            if class_id is not None:
+                kept.append(((x1, y1, x2, y2, score, class_id), raw.track_ids[row]))
         for row, track in tracked.tracks_by_faint_row.items():
             if self._reports_faint(track):
                 kept.append((raw.faint_rows[row].tolist(), track.id))
