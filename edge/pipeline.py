@@ -270,7 +270,7 @@ class Pipeline:
         kept = []
         for row, (x1, y1, x2, y2, score, class_id) in enumerate(raw.rows.tolist()):
             track = tracked.tracks_by_row.get(row)
-            if track in visible and self._is_overruled(classification := visible[track]):
+            if track and track in visible and self._is_overruled(classification := visible[track]):
                 score = classification.confidence
                 class_id = classification.class_id
             elif row in tracked.duplicate_rows or self.policy.needs_verifying(score, int(class_id)):

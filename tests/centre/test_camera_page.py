@@ -145,3 +145,4 @@ def test_the_sun_gives_a_pose_from_the_times_of_the_pictures(page, start, url):
     with page.expect_request("**/still?*region=*") as zoomed:
         press(page, "Zoom in")
     assert "region=80%2C" in zoomed.value.url
+    page.unroute_all(behavior="ignoreErrors")  # a request may still be open when the console stops

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from drone_edge.config.settings import Settings
+from drone_edge.service import camera_health
 from drone_edge.service.model_manager import Reload
 from drone_edge.service.node import run_node
 from tests.support.media import wait_until
@@ -13,8 +14,9 @@ from tests.support.models import bright_box_model
 
 
 @pytest.fixture
-def node(broker, tmp_path):
+def node(broker, tmp_path, monkeypatch):
     """Starts a node in this process, with a broker that is listened to, and a model that finds white squares."""
+    monkeypatch.setattr(camera_health, "MIN_FPS", 0)  # or a busy machine would make any node degraded
     broker.start()
     listener = broker.listen()
     bright_box_model().save(tmp_path / "model.onnx")

@@ -21,8 +21,8 @@ def test_the_cpu_alerts_while_engines_build_and_the_alert_outlasts_each_switch(n
     install(monkeypatch, HostGpu, faults={"FP16": str(tmp_path / "go")})
     running = node(BALL, BALL)
     wait_until(lambda: len(running.listener.json("alerts")) >= 2, 60)
-    report = running.wait_for_health(lambda report: camera(report)["building"])
-    assert (report["status"], camera(report)["runtime"]) == ("degraded", "ONNX Runtime, CPU")
+    report = running.wait_for_health(lambda report: camera(report)["building"] and report["status"] == "degraded")
+    assert camera(report)["runtime"] == "ONNX Runtime, CPU"
     assert camera(report)["building"] == "FP16 without plugins"
     assert report["causes"][0].startswith("cam0: preparing the model")
 

@@ -17,6 +17,7 @@ from drone_edge.core.detections import Detections
 from drone_edge.demo.mosquitto import HOST, free_port
 from drone_edge.inference.detector import Detector
 from drone_edge.service import camera_health
+from drone_edge.service.camera_health import MIN_FPS
 from drone_edge.tracking import tracker
 from tests.support.command import drone_edge
 from tests.support.media import live_pattern, wait_until
@@ -145,6 +146,7 @@ def test_a_flat_sky_may_repeat_for_longer_from_a_local_camera_that_encodes(node,
 
 def test_a_camera_that_is_looked_at_too_seldom_is_degraded_with_its_rate(node, monkeypatch):
     monkeypatch.setattr(camera_health, "_RATE_S", 1.2)
+    monkeypatch.setattr(camera_health, "MIN_FPS", MIN_FPS)
     with streaming(lambda number: filmed(DIM_TOWN, number), fps=3) as source:
         health = node(source).wait_for_health(
             lambda health: health["status"] == "degraded" and "only" in str(health["causes"])
