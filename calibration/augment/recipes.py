@@ -28,8 +28,8 @@ def apply_recipe(recipe: Recipe, next_example: Callable[[], Example], seed: int)
         example = next_example()
         return Example(np.ascontiguousarray(example.pixels), clamp_labels(example.labels, example.size))
 
-    if recipe in _SINGLE_IMAGE_RECIPES:
-        return _SINGLE_IMAGE_RECIPES[recipe](load(), rng)
+    if recipe in SINGLE_IMAGE_RECIPES:
+        return SINGLE_IMAGE_RECIPES[recipe](load(), rng)
     if recipe == Recipe.GRID_3X5:
         cells = grids.fit_cells([load() for _ in range(15)])
         return grids.join_cells([_blur(cell, rng) for cell in cells])
@@ -62,4 +62,4 @@ def _warp(example: Example, rng: Generator) -> Example:
     return _apply_one_or_two(geometric.AUGMENTERS, 0.93, example, rng)
 
 
-_SINGLE_IMAGE_RECIPES = {Recipe.BLENDING: _blend, Recipe.BLURRING: _blur, Recipe.GEOMETRIC: _warp, Recipe.MDDPE: mddpe}
+SINGLE_IMAGE_RECIPES = {Recipe.BLENDING: _blend, Recipe.BLURRING: _blur, Recipe.GEOMETRIC: _warp, Recipe.MDDPE: mddpe}

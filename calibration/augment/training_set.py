@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from drone_edge.calibration.augment import grids
 from drone_edge.calibration.augment.example import Example, clamp_labels
-from drone_edge.calibration.augment.recipes import apply_recipe
+from drone_edge.calibration.augment.recipes import SINGLE_IMAGE_RECIPES, apply_recipe
 from drone_edge.calibration.data.clip import Clip, Labels, class_names_in
 from drone_edge.calibration.data.reader import read_labelled_set
 from drone_edge.calibration.data.writer import new_folder, writing_set
@@ -31,22 +32,26 @@ def write_training_set(
 ) -> int:
     """Write the originals and their augmented copies, and return the number of originals.
 
-    The originals are divided equally among the recipes.
+    The originals are divided equally among the recipes. With none given, they are all that keep the objects visible.
     """
     clips = read_labelled_set(data, "train")
     class_names = _class_names_by_id(clips)
-    if Recipe.MDDPE in recipes and not any(map(means_drone, class_names)):
+    if (not recipes or Recipe.MDDPE in recipes) and not any(map(means_drone, class_names)):
         log.warning("no class is named as a drone, so mddpe always blurs and never crops")
-    description = f"{data.resolve().name} with its own labels, augmented by {', '.join(recipes)} with seed {seed}"
+    named = ", ".join(recipes) or "the default recipes"
+    description = f"{data.resolve().name} with its own labels, augmented by {named} with seed {seed}"
     rng = np.random.default_rng(seed)
     with new_folder(output) as folder, writing_set(folder, set_format, class_names, description) as add:
         originals: list[tuple[str, Labels]] = []
+        has_tiny_objects = False
         for name, image, labels in progress(_spaced_frames(clips, every_s), "copying originals"):
             stem = f"{len(originals):06d}-{name}"
             originals.append((stem, labels))
             add(stem, image, labels)
+            has_tiny_objects |= grids.would_erase(labels, image.size)
         if not originals:
             raise InputError(f"the labels in {data} are all for frames that its videos do not have")
+        recipes = recipes or _default_recipes(has_tiny_objects)
 
         # The originals are read back from disk, so a grid can mix the whole set while memory holds only its cells.
         def load(index: int) -> Example:
@@ -60,6 +65,13 @@ def write_training_set(
             pixels, labels = apply_recipe(recipe, sources.__next__, int(rng.integers(2**63)))
             add(f"{originals[index][0]}-{recipe.value}", Image.fromarray(pixels), labels)
     return len(originals)
+
+
+def _default_recipes(has_tiny_objects: bool) -> list[Recipe]:
+    if not has_tiny_objects:
+        return list(Recipe)
+    log.warning("the grids are left out, as they would shrink some objects to under %d pixels", grids.MIN_VISIBLE_PX)
+    return list(SINGLE_IMAGE_RECIPES)
 
 
 def _class_names_by_id(clips: Sequence[Clip]) -> list[str]:

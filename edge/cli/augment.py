@@ -11,7 +11,9 @@ from drone_edge.core.options import DatasetFormat, Recipe
 def augment(
     data: Annotated[Path, Argument(help="Labelled images or videos.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
-    recipe: Annotated[list[Recipe] | None, Option(help="May be repeated, for equal parts. [default: all]")] = None,
+    recipe: Annotated[
+        list[Recipe] | None, Option(help="May be repeated, for equal parts. [default: all that suit the set]")
+    ] = None,
     set_format: Annotated[DatasetFormat, Option("--format", help="How the labels are written.")] = DatasetFormat.COCO,
     seed: Annotated[int, Option(min=0, help="The same seed writes the same set.")] = 0,
     every: Annotated[float, Option(metavar="SECONDS", help="The least time between frames taken from a video.")] = 1.0,
@@ -22,5 +24,5 @@ def augment(
     from drone_edge.calibration.augment.training_set import write_training_set
 
     with shared.unwinding_on_sigterm():
-        count = write_training_set(data, output, recipe or list(Recipe), set_format, seed, every)
+        count = write_training_set(data, output, recipe or [], set_format, seed, every)
     shared.show(f"{output}: {count} original and {count} augmented images")

@@ -188,6 +188,13 @@ def test_classes_keep_their_ids(stills, tmp_path, names):
     assert read_set(tmp_path / "yolo")[0].class_names == dict(enumerate(names or "012"))
 
 
+@pytest.mark.parametrize(("side_px", "grid_count"), [(12, 4), (1.5, 0)])
+def test_the_default_has_no_grid_that_would_erase_an_object(stills, tmp_path, side_px, grid_count):
+    (stills / "0.txt").write_text(f"0 .5 .5 {side_px / 96} {side_px / 64}")
+    write_training_set(stills, tmp_path / "out", [], DatasetFormat.COCO, 0, 1.0)
+    assert len(list(tmp_path.glob("out/images/*grid*"))) == grid_count
+
+
 def test_a_seed_writes_the_same_files(stills, tmp_path):
     def written(name, seed):
         write_training_set(stills, tmp_path / name, list(Recipe), DatasetFormat.COCO, seed, 1.0)
