@@ -54,6 +54,7 @@ Pixels = Annotated[float, AfterValidator(lambda value: round(value, 1))]
 Degrees = Annotated[float, AfterValidator(lambda value: round(value, 3))]
 Score = Annotated[float, Field(ge=0, le=1), AfterValidator(lambda value: round(value, 4))]
 Corners = Annotated[tuple[Pixels, Pixels, Pixels, Pixels], Field(description="x1, y1, x2, y2 in the frame's pixels")]
+PackedMask = Annotated[str, Field(pattern="^[A-Za-z0-9+/]{864}$")]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
 _Bounded = Annotated[float, Field(ge=-1e6, le=1e6)]
 _Seconds = Annotated[_Bounded, AfterValidator(lambda value: round(value, 3))]
@@ -235,6 +236,7 @@ class Info(Payload):
     cameras: dict[str, str]
     models: dict[str, str] = Field(default={}, description="Of each camera")
     pose: dict[str, Pose] = Field(default={}, description="Of each camera that has one")
+    masked: dict[str, PackedMask] = Field(default={}, description="Of each camera that has masks: 96x54 bits in base64")
     remote: str | None = Field(default=None, description="The node's setting. Release 0.1.0 has none")
 
 

@@ -1,6 +1,6 @@
 """How far each camera can find a drone, where two cameras can give a fix, and the gaps in a site.
 
-Buildings and hills are not known here, so nothing hides a drone.
+Buildings and hills are not known here, so only a mask hides a drone.
 """
 
 import math
@@ -17,6 +17,7 @@ from drone_edge.centre.plane import Plane
 from drone_edge.centre.triangulation import MAX_RANGE_M, MIN_ANGLE_DEG, MIN_RANGE_M
 from drone_edge.core.errors import InputError
 from drone_edge.core.pose import Pose, Position
+from drone_edge.core.zones import MASK_GRID, unpack_mask
 
 DRONE_M = 0.35
 MIN_DRONE_PX = 8.0  # what docs/deploy.md says to plan for, with the starter model
@@ -35,6 +36,7 @@ class Camera(NamedTuple):
     frame_size: tuple[int, int]
     range_m: float
     gives_bearings: bool = True
+    packed_mask: str | None = None
 
 
 class Coverage(BaseModel):
@@ -99,20 +101,39 @@ def _polygons(plane: Plane, geometry: BaseGeometry) -> Polygons:
 
 def _footprint(camera: Camera, place: np.ndarray) -> BaseGeometry:
     """Return what a camera sees within its range. `place` is its position, measured up from the drone's level."""
-    pose, size, reach_m, _ = camera
-    if not (disc := _disc(place, reach_m)):
+    if not (disc := _disc(place, camera.range_m)):
         return disc
-    border = shapely.get_coordinates(shapely.box(0, 0, *size).segmentize(max(size) / _SAMPLES))
+    seen = []
+    for part in shapely.get_parts(_unmasked(camera)):
+        outer, *holes = (_seen_inside(ring, camera, place, disc) for ring in shapely.get_rings(part))
+        seen.append(outer - shapely.union_all(holes) if holes else outer)
+    return _area(shapely.union_all(seen)).simplify(_RESOLUTION_M)
+
+
+def _unmasked(camera: Camera) -> BaseGeometry:
+    """Return the part of a camera's frame that it searches, in pixels."""
+    if not camera.packed_mask:
+        return shapely.box(0, 0, *camera.frame_size)
+    rows, columns = np.nonzero(~unpack_mask(camera.packed_mask))
+    cells = shapely.coverage_union_all(shapely.box(columns, rows, columns + 1, rows + 1)).simplify(0)
+    return shapely.transform(cells, lambda corners: corners * camera.frame_size / MASK_GRID)
+
+
+def _seen_inside(ring: shapely.LinearRing, camera: Camera, place: np.ndarray, disc: BaseGeometry) -> BaseGeometry:
+    """Return the part of a disc on the drone's level that appears inside a ring of the camera's pixels."""
+    pose = camera.pose
+    size = camera.frame_size
+    border = shapely.get_coordinates(ring.segmentize(max(size) / _SAMPLES))
     azimuths, elevations = np.radians([pose.direction((x, y), size) for x, y in border.tolist()]).T
     rise_m = math.copysign(max(abs(place[2]), _RESOLUTION_M), -place[2])
     # A ray that never reaches the drone's level is ended so far away that no edge between two cuts the disc.
-    distances_m = 1 / np.maximum(np.tan(elevations) / rise_m, 1 / (10_000 * reach_m))
+    distances_m = 1 / np.maximum(np.tan(elevations) / rise_m, 1 / (10_000 * camera.range_m))
     outline = place[:2] + distances_m[:, None] * np.column_stack([np.sin(azimuths), np.cos(azimuths)])
     view = _repair(shapely.Polygon(outline))
-    # If the frame holds the vertical that points away from that level, its border encloses what is not seen.
+    # If the ring holds the vertical that points away from that level, its outline encloses what is not seen.
     away = pose.pixel(0, math.copysign(90, -rise_m), size)
-    is_inside_out = away and 0 < away[0] < size[0] and 0 < away[1] < size[1]
-    return _area(disc - view if is_inside_out else disc & view).simplify(_RESOLUTION_M)
+    is_inside_out = away and shapely.contains_xy(shapely.Polygon(ring), *away)
+    return _area(disc - view if is_inside_out else disc & view)
 
 
 def _disc(place: np.ndarray, distance_m: float) -> BaseGeometry:

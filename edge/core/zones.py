@@ -1,5 +1,6 @@
 """The named zones and the masked parts of one camera's view."""
 
+import base64
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated
@@ -13,6 +14,7 @@ from drone_edge.core.detections import Detections, centres
 MAX_POLYGONS = 64
 MAX_CORNERS = 256
 _AREA_GRID = (4000, 2250)  # fine, because every pixel that a polygon's outline touches counts as masked
+MASK_GRID = (96, 54)  # the columns and rows in which a node tells the centre of its masks
 
 Corners = list[tuple[float, float]]
 
@@ -54,6 +56,10 @@ class Zoning(BaseModel):
         """How much of the view is masked, from 0 to 1. It is slow, so it is kept, also by `model_copy`."""
         return float(self.masked(_AREA_GRID).mean()) if self.masks else 0.0
 
+    def packed_mask(self) -> str:
+        """Return one bit for each cell of `MASK_GRID` that a mask touches, in base64. Its size is always the same."""
+        return base64.b64encode(np.packbits(self.masked(MASK_GRID)).tobytes()).decode()
+
     def hides(self, points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Return whether each of these points, in pixels, is masked."""
         return _points_in_polygons(points / size, self.masks).sum(axis=1) > 0
@@ -72,6 +78,11 @@ class Zoning(BaseModel):
         """Return the names of the zones that hold each of these points, in pixels."""
         table = _points_in_polygons(points / size, list(self.zones.values())).tolist()
         return [tuple(name for name, is_inside in zip(self.zones, row, strict=True) if is_inside) for row in table]
+
+
+def unpack_mask(packed: str) -> np.ndarray:
+    """Return whether each cell of a `packed_mask` is masked, shaped (rows, columns)."""
+    return np.unpackbits(np.frombuffer(base64.b64decode(packed), np.uint8)).reshape(MASK_GRID[::-1]) > 0
 
 
 def in_pixels(polygon: Corners, size: tuple[int, int]) -> Corners:

@@ -19,7 +19,6 @@ from drone_edge.config.settings import Settings
 from drone_edge.contract import AlertEvent, Answer, ClipRequest, Info
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.options import Remote
-from drone_edge.core.pose import Pose
 from drone_edge.delivery.publisher import Publisher
 from drone_edge.evidence.clip_folder import ClipFolder
 from drone_edge.evidence.clip_server import ClipServer
@@ -102,7 +101,7 @@ class _Node:
         self._camera_server = CameraServer(settings.remote, cameras)
         self._health = HealthReporter(self._workers, self._publisher, self._other_causes)
         self._metrics = Metrics(settings.metrics, self._health.assess) if settings.metrics else None
-        self._announced: tuple[LoadedModels, dict[str, Pose]] | None = None
+        self._announced: tuple[LoadedModels, dict[str, SetupValues]] | None = None
         self._zero_copy_fault: str | None = None
         self._threads = ThreadGroup()
         self._zero_copy_check = self._threads.start("zero copy", self._enable_zero_copy)
@@ -223,10 +222,10 @@ class _Node:
         if self._metrics:
             self._metrics.serve()
         loaded = self._models.loaded
-        poses = {name: pose for name, setup in self._setups.items() if (pose := setup.values.pose)}
-        if not self._announced or self._announced[0] is not loaded or self._announced[1] != poses:
-            self._announced = loaded, poses
-            self._publisher.retain("info", self._info(loaded, poses).model_dump_json())
+        setups = {name: setup.values for name, setup in self._setups.items()}
+        if not self._announced or self._announced[0] is not loaded or self._announced[1] != setups:
+            self._announced = loaded, setups
+            self._publisher.retain("info", self._info(loaded, setups).model_dump_json())
         self._health.report(str(loaded))
 
     def _time(self, timing: Timing) -> None:
@@ -248,7 +247,7 @@ class _Node:
             self._metrics.fault if self._metrics else None,
         ]
 
-    def _info(self, loaded: LoadedModels, poses: dict[str, Pose]) -> Info:
+    def _info(self, loaded: LoadedModels, setups: dict[str, SetupValues]) -> Info:
         versions = {name: version(name) for name in ("drone-edge", "onnxruntime")}
         return Info(
             versions=versions | {"python": platform.python_version(), "gstreamer": "{}.{}.{}".format(*Gst.version())},
@@ -256,6 +255,7 @@ class _Node:
             models=loaded.digests,
             labels=list(dict.fromkeys(label for model in loaded.models.values() for label in model.spec.labels)),
             cameras={worker.camera.name: str(worker.camera.source) for worker in self._workers},
-            pose=poses,
+            pose={name: setup.pose for name, setup in setups.items() if setup.pose},
+            masked={name: setup.packed_mask() for name, setup in setups.items() if setup.masks},
             remote=self._settings.remote.value,
         )

@@ -9,6 +9,7 @@ from drone_edge.centre import geodesy
 from drone_edge.centre.coverage import Camera, range_m, site_coverage
 from drone_edge.centre.triangulation import MIN_ANGLE_DEG, MIN_RANGE_M
 from drone_edge.core.pose import Pose, Position
+from drone_edge.core.zones import MASK_GRID, Zoning, unpack_mask
 
 SIZE = (1920, 1080)
 ORIGIN = Position(latitude_deg=60, longitude_deg=10, altitude_m=100)
@@ -30,6 +31,9 @@ def sight_line(camera, drone):
     distance_m = math.hypot(*offset)
     pixel = camera.pose.pixel(math.degrees(math.atan2(east, north)), math.degrees(math.asin(up / distance_m)), SIZE)
     is_found = pixel and 0 < pixel[0] < SIZE[0] and 0 < pixel[1] < SIZE[1] and distance_m < camera.range_m
+    if is_found and camera.packed_mask:
+        column, row = np.multiply(pixel, MASK_GRID) // SIZE
+        is_found = not unpack_mask(camera.packed_mask)[int(row), int(column)]
     return offset / distance_m if is_found and distance_m > MIN_RANGE_M else None
 
 
@@ -38,14 +42,18 @@ def test_the_range_is_that_of_the_deployment_table(smallest_px, expected_m):
     assert round(range_m(pose(), 1920, smallest_px)) == expected_m
 
 
+@pytest.mark.parametrize("has_masks", [False, True])
 @pytest.mark.parametrize("seed", range(8))
-def test_the_coverage_agrees_with_a_check_of_each_point(seed):
+def test_the_coverage_agrees_with_a_check_of_each_point(seed, has_masks):
     rng = np.random.default_rng(seed)
     cameras = {}
     for index, enu_m in enumerate([(0, 0, 0), (0, 0, 25), *rng.uniform((-40, -40, 0), (40, 40, 50), (3, 3))]):
         aim = {"heading_deg": rng.normal(0, 50), "tilt_deg": rng.uniform(-70, 70) if index > 2 else 10}
         lens = {"field_of_view_deg": rng.uniform(40, 130), "distortion": rng.uniform(-0.4, 0)}
         cameras[str(index)] = Camera(pose(enu_m, roll_deg=rng.normal(0, 30), **aim, **lens), SIZE, 200)
+    if has_masks:
+        masks = {name: Zoning(masks=rng.uniform(0, 1, (2, 4, 2)).tolist()).packed_mask() for name in cameras}
+        cameras = {name: camera._replace(packed_mask=masks[name]) for name, camera in cameras.items()}
     height_m = rng.choice([10, 25, 40])
     coverage = site_coverage(cameras, height_m)
     areas = [*map(shape, coverage.cameras.values()), shape(coverage.fixes)]

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import shapely
 from argon2 import PasswordHasher
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
@@ -22,6 +23,7 @@ from drone_edge.centre.console.site_pictures import MAX_BYTES
 from drone_edge.centre.node_registry import NodeRecord
 from drone_edge.contract import Health, Info
 from drone_edge.core.errors import InputError
+from drone_edge.core.zones import Zoning
 from tests.support.centre import FIELD, console, event, fetch, health, plan, sight, square
 from tests.support.page import DESKTOP, PHONE, centres, needs_chromium, new_page, visit
 
@@ -223,6 +225,18 @@ def test_a_fogged_camera_gives_no_fix_and_another_sites_fence_no_gaps(tmp_path):
     for changes, has_fix in ({"smallest_drone_px": 9}, True), (FOG | {"smallest_drone_px": 9}, False):
         coverage = present_coverage({"a/e": record("east"), "a/w": record("west", **changes)}, areas, 30, time.time())
         assert (bool(coverage["fixes"]), coverage["covered_fraction"]) == (has_fix, None)
+
+
+@pytest.mark.parametrize(("masked_width", "fraction"), [(0.5, 0.5), (1, 0)])
+def test_what_a_camera_masks_is_not_covered(masked_width, fraction):
+    def area(node):
+        polygons = present_coverage({"a/west": node}, [], 30, time.time())["cameras"]["a/west/cam0"]
+        return shapely.geometry.shape({"type": "MultiPolygon", "coordinates": polygons}).area
+
+    node = record("west")
+    whole = area(node)
+    node.info.masked = {"cam0": Zoning(masks=[[(0, 0), (masked_width, 0), (masked_width, 1), (0, 1)]]).packed_mask()}
+    assert area(node) / whole == pytest.approx(fraction, abs=0.02)
 
 
 @pytest.mark.parametrize(("count", "cause"), [(46, "1000 pairs"), (101, "100 cameras")])

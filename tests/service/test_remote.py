@@ -13,6 +13,7 @@ from PIL import Image
 
 from drone_edge.cli.zones import zones
 from drone_edge.config.settings import CameraSettings
+from drone_edge.core.zones import unpack_mask
 from drone_edge.fleet import installed
 from drone_edge.model.file import load_model
 from tests.service.test_sight import DIM_TOWN, hurried, streaming, view_is, with_drone  # noqa: F401
@@ -93,6 +94,8 @@ def test_an_open_alert_goes_on_with_new_zones_and_bearings_also_through_a_reload
     new = wait_until(lambda: running.listener.json("alerts"))[0]["data"]
     running.centre.change(zones={"runway": MIDDLE}, masks=[LEFT], pose=POSE)
     wait_until(lambda: running.listener.json("info")[-1]["pose"].get("cam0", {}).get("heading_deg") == 90)
+    masked = unpack_mask(running.listener.json("info")[-1]["masked"]["cam0"])
+    assert masked[:, 0].all() and not masked[:, -1].any()
     infos = len(running.listener.json("info"))
     running.reload()
     wait_until(lambda: len(running.listener.json("info")) > infos)

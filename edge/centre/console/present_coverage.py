@@ -29,13 +29,16 @@ def present_coverage(
     cameras = {}
     for node_name, node in sorted(nodes.items()):
         poses = node.info.pose if node.info else {}
+        masked = node.info.masked if node.info else {}
         healths = node.health.cameras if node.health else {}
         for name in sorted({*poses, *healths}):
             reach = reach_of(node, name, now_s)
             reaches.append({"node": node_name, "camera": name, **reach._asdict()})
             if name in poses:  # also one that cannot see, so that the height's datum stays where it is
                 size = healths[name].frame_size if name in healths else None
-                camera = coverage.Camera(poses[name], size or (0, 0), reach.range_m or 0, not reach.cause)
+                camera = coverage.Camera(
+                    poses[name], size or (0, 0), reach.range_m or 0, not reach.cause, masked.get(name)
+                )
                 cameras[f"{node_name}/{name}"] = camera
     if sum(camera.range_m > 0 for camera in cameras.values()) > MAX_CAMERAS:
         raise InputError(f"the site has more than the limit of {MAX_CAMERAS} cameras")
