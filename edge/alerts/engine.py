@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -23,7 +23,8 @@ MAX_LOST = 4  # with more drones out of sight, there is no telling which one has
 AlertKind = Literal["new", "update", "end"]
 
 
-class TrackAlert(NamedTuple):
+@dataclass(frozen=True)
+class TrackAlert:
     """Says that a drone has appeared (`new`), is still there (`update`) or has gone (`end`)."""
 
     kind: AlertKind
@@ -43,7 +44,7 @@ class TrackAlert(NamedTuple):
 
     def ended(self, when: Timestamp) -> "TrackAlert":
         """Return the `end` of this alert, with the same box and confidence."""
-        return self._replace(kind="end", captured=when)
+        return replace(self, kind="end", captured=when)
 
 
 @dataclass
@@ -54,7 +55,7 @@ class _OpenAlert:
 
     @property
     def due_s(self) -> float:
-        has_changed = self.latest.zones != self.sent.zones or self.latest.label != self.sent.label
+        has_changed = (self.latest.zones, self.latest.label) != (self.sent.zones, self.sent.label)
         return self.sent.time_s + self.wait_s * (CHANGE_FRACTION if has_changed else 1)
 
 
@@ -87,7 +88,7 @@ class AlertEngine:
                 self._take_over(track, lost)
             latest = self._describe(track, visible[track], zones, frame)
             if track not in self._open:
-                alerts.append(latest._replace(kind="new"))
+                alerts.append(replace(latest, kind="new"))
                 self._open[track] = _OpenAlert(latest, latest)
                 continue
             self._open[track].latest = latest
@@ -102,10 +103,17 @@ class AlertEngine:
         return self.zoning.zones_at(centres(np.array([track.box for track in tracks])), frame.image.size)
 
     def _describe(self, track: Track, classified: Classification, zones: tuple[str, ...], frame: Frame) -> TrackAlert:
-        label = self._labels[classified.alert_class]
-        confidence = classified.drone_confidence
-        size = frame.image.size
-        return TrackAlert("update", track.id, self._camera, label, confidence, track.box, size, frame.captured, zones)
+        return TrackAlert(
+            kind="update",
+            track_id=track.id,
+            camera=self._camera,
+            label=self._labels[classified.alert_class],
+            confidence=classified.drone_confidence,
+            box=track.box,
+            frame_size=frame.image.size,
+            captured=frame.captured,
+            zones=zones,
+        )
 
     def _take_over(self, track: Track, lost: list[Track]) -> None:
         """Give a track the alert of a drone that was lost nearby just before, as happens in a sharp turn."""

@@ -27,7 +27,7 @@ class EventBuilder:
     def alert_event(self, alert: TrackAlert, epoch: str, sequence: int) -> AlertEvent:
         """Build the CloudEvent of an alert."""
         data = {
-            **alert._asdict(),
+            **vars(alert),
             **self._angles(alert.camera, alert.box, alert.frame_size),
             "camera_position": self.poses.get(alert.camera),
             "epoch": epoch,

@@ -89,7 +89,7 @@ class CameraReporter:
 
     def _send_alerts(self, alerts: Sequence[TrackAlert]) -> None:
         for alert in alerts:
-            self._publisher.send_alert(alert if self._is_aimed else alert._replace(zones=()), self.present_builder)
+            self._publisher.send_alert(alert if self._is_aimed else replace(alert, zones=()), self.present_builder)
         self.snapshots.note(alerts)
 
     def _send_tracks(self, result: FrameResult) -> None:

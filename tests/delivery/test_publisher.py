@@ -92,7 +92,7 @@ def test_an_alert_over_the_size_limit_is_kept_and_blocks_nothing(broker, running
     listener = broker.listen()
     with running() as (publisher, outbox):
         for zones in [("runway" * 500,)] + [()] * 20:
-            publisher.send_alert(alert()._replace(zones=zones), BUILDER)
+            publisher.send_alert(replace(alert(), zones=zones), BUILDER)
         wait_until(lambda: set(sequences(listener)) == set(range(2, 22)) and outbox.backlog == 1)
         assert "over the size limit" in str(publisher.causes())
 
@@ -101,13 +101,13 @@ def test_a_live_alert_overtakes_a_backlog_which_is_marked_late_and_takes_the_nod
     now = Timestamp.now()
     with running() as (publisher, _):
         for number in range(200):
-            old = alert("end", f"old-{number}")._replace(captured=now.plus(-90))
+            old = replace(alert("end", f"old-{number}"), captured=now.plus(-90))
             publisher.send_alert(old, replace(BUILDER, topic="drone-edge/airport/former"))
     broker.start()
     with running() as (publisher, outbox):
         wait_until(lambda: "nobody subscribes" in str(publisher.causes()))
         publisher.send_alert(
-            alert()._replace(captured=Timestamp.now().plus(60)), BUILDER
+            replace(alert(), captured=Timestamp.now().plus(60)), BUILDER
         )  # timely, however slow the test
         wait_until(lambda: outbox.backlog == 201)
         listener = broker.listen()

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
@@ -119,7 +120,7 @@ def test_a_node_expects_its_centre_after_a_restart_unless_told_not_to(broker, no
 
 
 def test_a_gap_is_what_the_node_no_longer_has(broker, node, tmp_path):
-    large = alert("end")._replace(zones=tuple(f"zone-{number:055}" for number in range(64)))  # 5 kB
+    large = replace(alert("end"), zones=tuple(f"zone-{number:055}" for number in range(64)))  # 5 kB
     broker.start("set_tcp_nodelay true")
     broker.listen()
     with node(outbox_mb=1) as (publisher, outbox):

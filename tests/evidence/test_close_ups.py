@@ -1,6 +1,7 @@
 import io
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def test_in_a_swarm_the_visible_tracks_take_turns_at_a_bounded_rate():
     thread.start()
     for number in range(1, 25):
         frame = frame_of(np.zeros((64, 64), np.uint8), number, fps=4)
-        visible = [alert("update", str(track))._replace(captured=frame.captured) for track in range(3 * MAX_TRACKS)]
+        visible = [replace(alert("update", str(track)), captured=frame.captured) for track in range(3 * MAX_TRACKS)]
         encoder.offer(frame, [alert("update", "lost"), *visible])
         wait_until(lambda: not encoder._is_busy)
     encoder.stop()
