@@ -16,7 +16,8 @@ await() {
 }
 says() { [[ $(property StatusText) =~ $1 ]]; }
 is_process() { [ "$(property MainPID)" = "$1" ]; }
-is_new_process() { [ "$(property ActiveState)" = active ] && ! is_process "$1" && says "$seeing"; }
+# The process is checked first, or the state that is read could still be the old one's.
+is_new_process() { ! is_process "$1" && [ "$(property ActiveState)" = active ] && says "$seeing"; }
 fails() { ! "$@"; }
 seeing='^(ok|degraded)'
 # Fewer frames, since the processor is emulated. After a replug the camera may have another number.
