@@ -117,6 +117,7 @@ def test_streaming_equals_the_two_frame_network(export, assert_builds, temporal,
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("temporal", ["pyramid", "mean-res3", "concat-res3", "concat-res4"])
 def test_full_size_temporal_resnet_101(export, temporal):
     check_streaming(Design(2, RESNET_101, temporal=temporal), 4, export)
