@@ -5,19 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from drone_edge.calibration.augment.example import Example, resize, shift_labels
-from drone_edge.calibration.data.clip import Labels, scale_labels
-from drone_edge.core.detections import side_px
+from drone_edge.calibration.data.clip import Labels
 
 COLUMNS = 3
 SQUARE_CELL = 352, 352
-MIN_VISIBLE_PX = 2
 MAX_GRID_SIDE_PX = 4096  # a grid of 4K frames would be larger than the other commands read
-
-
-def would_erase(labels: Labels, size: tuple[int, int]) -> bool:
-    """Return whether shrinking an image of this size to a square cell makes an object too small to see."""
-    shrunk = scale_labels(labels, SQUARE_CELL[0] / size[0], SQUARE_CELL[1] / size[1])
-    return any(side_px(label[:4]) < MIN_VISIBLE_PX for label in shrunk)
 
 
 def fit_cells(cells: Sequence[Example]) -> list[Example]:

@@ -9,11 +9,23 @@ from numpy.random import Generator
 from drone_edge.calibration.augment import blending, blurring, geometric, grids
 from drone_edge.calibration.augment.example import Example, clamp_labels, resize
 from drone_edge.calibration.augment.mddpe import mddpe
+from drone_edge.calibration.data.clip import Labels, scale_labels
+from drone_edge.core.detections import side_px
 from drone_edge.core.options import Recipe
 
-__all__ = ["Example", "apply_recipe"]
+__all__ = ["Example", "apply_recipe", "suitable_recipes"]
+
+MIN_BLURRED_PX = 16  # the papers' blur and noise can hide a smaller object
 
 Data = TypeVar("Data")
+
+
+def suitable_recipes(labels: Labels, size: tuple[int, int]) -> list[Recipe]:
+    """Return the recipes that neither blur nor shrink an image's objects until they may be hidden."""
+    if _has_small_object(labels):
+        return [Recipe.GEOMETRIC]
+    in_cell = scale_labels(labels, grids.SQUARE_CELL[0] / size[0], grids.SQUARE_CELL[1] / size[1])
+    return list(_SINGLE_IMAGE_RECIPES if _has_small_object(in_cell) else Recipe)
 
 
 def apply_recipe(recipe: Recipe, next_example: Callable[[], Example], seed: int) -> Example:
@@ -28,8 +40,8 @@ def apply_recipe(recipe: Recipe, next_example: Callable[[], Example], seed: int)
         example = next_example()
         return Example(np.ascontiguousarray(example.pixels), clamp_labels(example.labels, example.size))
 
-    if recipe in SINGLE_IMAGE_RECIPES:
-        return SINGLE_IMAGE_RECIPES[recipe](load(), rng)
+    if recipe in _SINGLE_IMAGE_RECIPES:
+        return _SINGLE_IMAGE_RECIPES[recipe](load(), rng)
     if recipe == Recipe.GRID_3X5:
         cells = grids.fit_cells([load() for _ in range(15)])
         return grids.join_cells([_blur(cell, rng) for cell in cells])
@@ -38,6 +50,10 @@ def apply_recipe(recipe: Recipe, next_example: Callable[[], Example], seed: int)
         sequence = (_blend, _blur, _warp)[rng.integers(3)]
         return sequence(grid, rng)
     return _blur(grid, rng) if recipe == Recipe.GRID_BLURRED else grid
+
+
+def _has_small_object(labels: Labels) -> bool:
+    return any(side_px(label[:4]) < MIN_BLURRED_PX for label in labels)
 
 
 def _apply_one_or_two(
@@ -62,4 +78,4 @@ def _warp(example: Example, rng: Generator) -> Example:
     return _apply_one_or_two(geometric.AUGMENTERS, 0.93, example, rng)
 
 
-SINGLE_IMAGE_RECIPES = {Recipe.BLENDING: _blend, Recipe.BLURRING: _blur, Recipe.GEOMETRIC: _warp, Recipe.MDDPE: mddpe}
+_SINGLE_IMAGE_RECIPES = {Recipe.BLENDING: _blend, Recipe.BLURRING: _blur, Recipe.GEOMETRIC: _warp, Recipe.MDDPE: mddpe}

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from drone_edge.calibration.augment import grids
 from drone_edge.calibration.augment.example import Example, clamp_labels
-from drone_edge.calibration.augment.recipes import SINGLE_IMAGE_RECIPES, apply_recipe
+from drone_edge.calibration.augment.recipes import apply_recipe, suitable_recipes
 from drone_edge.calibration.data.clip import Clip, Labels, class_names_in
 from drone_edge.calibration.data.reader import read_labelled_set
 from drone_edge.calibration.data.writer import new_folder, writing_set
@@ -28,30 +27,30 @@ _MAX_STEM_CHARS = 40  # file names have a limit in bytes
 
 
 def write_training_set(
-    data: Path, output: Path, recipes: Sequence[Recipe], set_format: DatasetFormat, seed: int, every_s: float
+    data: Path, output: Path, recipes: Sequence[Recipe] | None, set_format: DatasetFormat, seed: int, every_s: float
 ) -> int:
     """Write the originals and their augmented copies, and return the number of originals.
 
-    The originals are divided equally among the recipes. With none given, they are all that keep the objects visible.
+    The originals are divided equally among the recipes. The default for each is `suitable_recipes`.
     """
     clips = read_labelled_set(data, "train")
     class_names = _class_names_by_id(clips)
-    if (not recipes or Recipe.MDDPE in recipes) and not any(map(means_drone, class_names)):
-        log.warning("no class is named as a drone, so mddpe always blurs and never crops")
-    named = ", ".join(recipes) or "the default recipes"
+    named = ", ".join(recipes or ["the default recipes"])
     description = f"{data.resolve().name} with its own labels, augmented by {named} with seed {seed}"
     rng = np.random.default_rng(seed)
     with new_folder(output) as folder, writing_set(folder, set_format, class_names, description) as add:
         originals: list[tuple[str, Labels]] = []
-        has_tiny_objects = False
+        choices: list[Sequence[Recipe]] = []  # for each original
         for name, image, labels in progress(_spaced_frames(clips, every_s), "copying originals"):
             stem = f"{len(originals):06d}-{name}"
             originals.append((stem, labels))
             add(stem, image, labels)
-            has_tiny_objects |= grids.would_erase(labels, image.size)
+            choices.append(recipes or suitable_recipes(labels, image.size))
         if not originals:
             raise InputError(f"the labels in {data} are all for frames that its videos do not have")
-        recipes = recipes or _default_recipes(has_tiny_objects)
+        indices_by_recipe = {recipe: np.flatnonzero([recipe in each for each in choices]) for recipe in Recipe}
+        if len(indices_by_recipe[Recipe.MDDPE]) and not any(map(means_drone, class_names)):
+            log.warning("no class is named as a drone, so mddpe always blurs and never crops")
 
         # The originals are read back from disk, so a grid can mix the whole set while memory holds only its cells.
         def load(index: int) -> Example:
@@ -60,18 +59,12 @@ def write_training_set(
                 return Example(np.asarray(stored), labels)
 
         order = rng.permutation(len(originals)).tolist()
-        for index, recipe in zip(progress(order, "augmenting"), cycle(recipes)):
-            sources = map(load, _cell_indices(index, len(originals), rng))
+        for turn, index in enumerate(progress(order, "augmenting")):
+            recipe = choices[index][turn % len(choices[index])]
+            sources = map(load, _cell_indices(index, indices_by_recipe[recipe], rng))
             pixels, labels = apply_recipe(recipe, sources.__next__, int(rng.integers(2**63)))
             add(f"{originals[index][0]}-{recipe.value}", Image.fromarray(pixels), labels)
     return len(originals)
-
-
-def _default_recipes(has_tiny_objects: bool) -> list[Recipe]:
-    if not has_tiny_objects:
-        return list(Recipe)
-    log.warning("the grids are left out, as they would shrink some objects to under %d pixels", grids.MIN_VISIBLE_PX)
-    return list(SINGLE_IMAGE_RECIPES)
 
 
 def _class_names_by_id(clips: Sequence[Clip]) -> list[str]:
@@ -93,7 +86,7 @@ def _spaced_frames(clips: Sequence[Clip], every_s: float) -> Iterator[tuple[str,
                 yield name, to_pil(frame.image), clamp_labels(labels, frame.image.size)
 
 
-def _cell_indices(first: int, count: int, rng: np.random.Generator) -> Iterator[int]:
-    """Return `first`, and then other indices at random. They repeat only if the set is smaller than the grid."""
-    others = rng.choice(count, min(count, _MAX_GRID_CELLS), replace=False).tolist()
+def _cell_indices(first: int, indices: np.ndarray, rng: np.random.Generator) -> Iterator[int]:
+    """Return `first`, and then other indices at random. They repeat only if there are fewer than a grid has cells."""
+    others = rng.choice(indices, min(len(indices), _MAX_GRID_CELLS), replace=False).tolist()
     return cycle([first, *(other for other in others if other != first)])

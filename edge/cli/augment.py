@@ -12,7 +12,7 @@ def augment(
     data: Annotated[Path, Argument(help="Labelled images or videos.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
     recipe: Annotated[
-        list[Recipe] | None, Option(help="May be repeated, for equal parts. [default: all that suit the set]")
+        list[Recipe] | None, Option(help="May be repeated, for equal parts. [default: all that suit each image]")
     ] = None,
     set_format: Annotated[DatasetFormat, Option("--format", help="How the labels are written.")] = DatasetFormat.COCO,
     seed: Annotated[int, Option(min=0, help="The same seed writes the same set.")] = 0,
@@ -24,5 +24,5 @@ def augment(
     from drone_edge.calibration.augment.training_set import write_training_set
 
     with shared.unwinding_on_sigterm():
-        count = write_training_set(data, output, recipe or [], set_format, seed, every)
+        count = write_training_set(data, output, recipe, set_format, seed, every)
     shared.show(f"{output}: {count} original and {count} augmented images")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from drone_edge.calibration.augment import blending, blurring, geometric, grids, recipes
-from drone_edge.calibration.augment.recipes import Example, apply_recipe
+from drone_edge.calibration.augment.recipes import Example, apply_recipe, suitable_recipes
 from drone_edge.calibration.augment.training_set import write_training_set
 from drone_edge.calibration.data.clip import Label, corners
 from drone_edge.calibration.data.reader import read_set
@@ -188,11 +188,22 @@ def test_classes_keep_their_ids(stills, tmp_path, names):
     assert read_set(tmp_path / "yolo")[0].class_names == dict(enumerate(names or "012"))
 
 
-@pytest.mark.parametrize(("side_px", "grid_count"), [(12, 4), (1.5, 0)])
-def test_the_default_has_no_grid_that_would_erase_an_object(stills, tmp_path, side_px, grid_count):
-    (stills / "0.txt").write_text(f"0 .5 .5 {side_px / 96} {side_px / 64}")
-    write_training_set(stills, tmp_path / "out", [], DatasetFormat.COCO, 0, 1.0)
-    assert len(list(tmp_path.glob("out/images/*grid*"))) == grid_count
+def test_by_default_a_small_object_is_only_warped_and_joins_no_grid(stills, tmp_path):
+    for path in stills.glob("*.txt"):
+        path.write_text("0 .5 .5 .4 .4")
+    (stills / "classes.txt").write_text("drone\nbird\n")
+    (stills / "0.txt").write_text(f"1 .5 .5 {6 / 96} {6 / 64}")
+    write_training_set(stills, tmp_path / "out", None, DatasetFormat.YOLO, 0, 1.0)
+    rows_by_name = {path.stem: path.read_text().splitlines() for path in tmp_path.glob("out/labels/*.txt")}
+    with_small = {name for name, rows in rows_by_name.items() if any(row.startswith("1 ") for row in rows)}
+    assert with_small == {"000000-0", "000000-0-geometric"}
+    assert any("grid" in name for name in rows_by_name)
+
+
+@pytest.mark.parametrize(("side_px", "count"), [(5, 1), (40, 4), (100, 8)])
+def test_no_default_grid_shrinks_an_object_of_a_large_frame_too_far(monkeypatch, small_cells, side_px, count):
+    monkeypatch.setattr(grids, "SQUARE_CELL", small_cells)
+    assert len(suitable_recipes((Label(0, 0, side_px, side_px, "drone"),), (1920, 1080))) == count
 
 
 def test_a_seed_writes_the_same_files(stills, tmp_path):
