@@ -11,6 +11,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -257,9 +258,28 @@ def make_module(version, gpus):
     return module
 
 
+class SerialGpu(Gpu):
+    """A GPU that one thread uses at a time.
+
+    Under compute-sanitizer, an allocation waits for a running graph while it holds the GIL, which `_run_network` needs.
+    """
+
+    _lock = threading.RLock()
+
+    def __enter__(self):
+        self._lock.acquire()
+        return super().__enter__()
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self._lock.release()
+
+
 def install(monkeypatch, make_gpu, version="10.16.1", faults=None):
     """Replace TensorRT with the stand-in. Return a list that gains each GPU that the product opens."""
     gpus = []
+    if make_gpu is Gpu and os.environ.get("UNDER_SANITIZER"):
+        make_gpu = SerialGpu
 
     def open_gpu():
         gpus.append(gpu := make_gpu())
