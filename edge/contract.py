@@ -1,5 +1,6 @@
 """The public MQTT contract: topics and payloads. Fields may be added, but none is renamed."""
 
+import math
 import re
 import socket
 from datetime import datetime, timezone
@@ -7,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
 
-from drone_edge.core.options import MAX_SIDE_PX
+from drone_edge.core.options import MASK_GRID, MAX_SIDE_PX
 from drone_edge.core.pose import Pose, Position
 
 ROOT = "drone-edge"
@@ -54,7 +55,7 @@ Pixels = Annotated[float, AfterValidator(lambda value: round(value, 1))]
 Degrees = Annotated[float, AfterValidator(lambda value: round(value, 3))]
 Score = Annotated[float, Field(ge=0, le=1), AfterValidator(lambda value: round(value, 4))]
 Corners = Annotated[tuple[Pixels, Pixels, Pixels, Pixels], Field(description="x1, y1, x2, y2 in the frame's pixels")]
-PackedMask = Annotated[str, Field(pattern="^[A-Za-z0-9+/]{864}$")]
+PackedMask = Annotated[str, Field(pattern=f"^[A-Za-z0-9+/]{{{math.prod(MASK_GRID) // 6}}}$")]  # 6 bits a character
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
 _Bounded = Annotated[float, Field(ge=-1e6, le=1e6)]
 _Seconds = Annotated[_Bounded, AfterValidator(lambda value: round(value, 3))]
@@ -236,7 +237,9 @@ class Info(Payload):
     cameras: dict[str, str]
     models: dict[str, str] = Field(default={}, description="Of each camera")
     pose: dict[str, Pose] = Field(default={}, description="Of each camera that has one")
-    masked: dict[str, PackedMask] = Field(default={}, description="Of each camera that has masks: 96x54 bits in base64")
+    masked: dict[str, PackedMask] = Field(
+        default={}, description="Of each camera that has masks: {}x{} bits in base64".format(*MASK_GRID)
+    )
     remote: str | None = Field(default=None, description="The node's setting. Release 0.1.0 has none")
 
 

@@ -30,6 +30,12 @@ def compiled_kernels(request, tmp_path_factory):
     os.environ[host_cuda.CACHE_VARIABLE] = str(folder)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(1800))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:

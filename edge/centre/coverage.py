@@ -5,6 +5,7 @@ Buildings and hills are not known here, so only a mask hides a drone.
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -16,8 +17,9 @@ from shapely.geometry.base import BaseGeometry
 from drone_edge.centre.plane import Plane
 from drone_edge.centre.triangulation import MAX_RANGE_M, MIN_ANGLE_DEG, MIN_RANGE_M
 from drone_edge.core.errors import InputError
+from drone_edge.core.options import MASK_GRID
 from drone_edge.core.pose import Pose, Position
-from drone_edge.core.zones import MASK_GRID, unpack_mask
+from drone_edge.core.zones import unpack_mask
 
 DRONE_M = 0.35
 MIN_DRONE_PX = 8.0  # what docs/deploy.md says to plan for, with the starter model
@@ -114,9 +116,13 @@ def _unmasked(camera: Camera) -> BaseGeometry:
     """Return the part of a camera's frame that it searches, in pixels."""
     if not camera.packed_mask:
         return shapely.box(0, 0, *camera.frame_size)
-    rows, columns = np.nonzero(~unpack_mask(camera.packed_mask))
-    cells = shapely.coverage_union_all(shapely.box(columns, rows, columns + 1, rows + 1)).simplify(0)
-    return shapely.transform(cells, lambda corners: corners * camera.frame_size / MASK_GRID)
+    return shapely.transform(_clear_cells(camera.packed_mask), lambda corners: corners * camera.frame_size / MASK_GRID)
+
+
+@lru_cache(maxsize=256)  # a mask seldom changes, but the coverage does with each camera's range
+def _clear_cells(packed_mask: str) -> BaseGeometry:
+    rows, columns = np.nonzero(~unpack_mask(packed_mask))
+    return shapely.coverage_union_all(shapely.box(columns, rows, columns + 1, rows + 1)).simplify(0)
 
 
 def _seen_inside(ring: shapely.LinearRing, camera: Camera, place: np.ndarray, disc: BaseGeometry) -> BaseGeometry:

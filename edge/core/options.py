@@ -5,6 +5,7 @@ from enum import Enum
 DEFAULT_BROKER = "mqtt://localhost:1883"
 VIEW_CLIPS_MB = 2000  # the default of clips_mb when a centre may view clips
 MAX_SIDE_PX = 8192
+MASK_GRID = (96, 54)  # the columns and rows in which a node tells the centre of its masks
 UNIDENTIFIED = "unidentified"  # the label of something that flies, and that the verifier cannot name
 
 

@@ -10,11 +10,11 @@ from PIL import Image, ImageDraw
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from drone_edge.core.detections import Detections, centres
+from drone_edge.core.options import MASK_GRID
 
 MAX_POLYGONS = 64
 MAX_CORNERS = 256
 _AREA_GRID = (4000, 2250)  # fine, because every pixel that a polygon's outline touches counts as masked
-MASK_GRID = (96, 54)  # the columns and rows in which a node tells the centre of its masks
 
 Corners = list[tuple[float, float]]
 

@@ -101,7 +101,7 @@ class _Node:
         self._camera_server = CameraServer(settings.remote, cameras)
         self._health = HealthReporter(self._workers, self._publisher, self._other_causes)
         self._metrics = Metrics(settings.metrics, self._health.assess) if settings.metrics else None
-        self._announced: tuple[LoadedModels, dict[str, SetupValues]] | None = None
+        self._announced: tuple[LoadedModels, object] | None = None  # what the latest `info` was made from
         self._zero_copy_fault: str | None = None
         self._threads = ThreadGroup()
         self._zero_copy_check = self._threads.start("zero copy", self._enable_zero_copy)
@@ -223,8 +223,9 @@ class _Node:
             self._metrics.serve()
         loaded = self._models.loaded
         setups = {name: setup.values for name, setup in self._setups.items()}
-        if not self._announced or self._announced[0] is not loaded or self._announced[1] != setups:
-            self._announced = loaded, setups
+        views = {name: (setup.pose, setup.masks) for name, setup in setups.items()}
+        if not self._announced or self._announced[0] is not loaded or self._announced[1] != views:
+            self._announced = loaded, views
             self._publisher.retain("info", self._info(loaded, setups).model_dump_json())
         self._health.report(str(loaded))
 

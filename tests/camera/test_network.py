@@ -167,7 +167,7 @@ def come_back_s(cameras):
     return time.monotonic() - started_s
 
 
-@pytest.mark.parametrize("faults", [24, pytest.param(500, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])])
+@pytest.mark.parametrize("faults", [24, pytest.param(500, marks=pytest.mark.slow)])
 def test_eight_cameras_come_through_ends_of_stream_stalls_and_kills(start, faults):
     port, dice = free_port(), random.Random(3)
     cameras = [start(rtsp_url(port)) for _ in range(8)]

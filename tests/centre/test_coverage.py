@@ -8,8 +8,10 @@ import shapely
 from drone_edge.centre import geodesy
 from drone_edge.centre.coverage import Camera, range_m, site_coverage
 from drone_edge.centre.triangulation import MIN_ANGLE_DEG, MIN_RANGE_M
+from drone_edge.core.options import MASK_GRID
 from drone_edge.core.pose import Pose, Position
-from drone_edge.core.zones import MASK_GRID, Zoning, unpack_mask
+from drone_edge.core.zones import Zoning, unpack_mask
+from tests.support.centre import shape
 
 SIZE = (1920, 1080)
 ORIGIN = Position(latitude_deg=60, longitude_deg=10, altitude_m=100)
@@ -18,10 +20,6 @@ ORIGIN = Position(latitude_deg=60, longitude_deg=10, altitude_m=100)
 def pose(enu_m=(0, 0, 0), origin=ORIGIN, **changes):
     position = geodesy.enu_to_geodetic(origin, np.array(enu_m))
     return Pose(**position.model_dump(), **{"heading_deg": 0, "tilt_deg": 10, "field_of_view_deg": 60} | changes)
-
-
-def shape(polygons):
-    return shapely.geometry.shape({"type": "MultiPolygon", "coordinates": polygons})
 
 
 def sight_line(camera, drone):

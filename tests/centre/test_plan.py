@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import shapely
 from argon2 import PasswordHasher
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
@@ -24,7 +23,7 @@ from drone_edge.centre.node_registry import NodeRecord
 from drone_edge.contract import Health, Info
 from drone_edge.core.errors import InputError
 from drone_edge.core.zones import Zoning
-from tests.support.centre import FIELD, console, event, fetch, health, plan, sight, square
+from tests.support.centre import FIELD, console, event, fetch, health, plan, shape, sight, square
 from tests.support.page import DESKTOP, PHONE, centres, needs_chromium, new_page, visit
 
 CAMERAS_M = {"east": (90, -60, 0), "north": (10, 110, 0), "west": (-90, -60, 0)}
@@ -231,7 +230,7 @@ def test_a_fogged_camera_gives_no_fix_and_another_sites_fence_no_gaps(tmp_path):
 def test_what_a_camera_masks_is_not_covered(masked_width, fraction):
     def area(node):
         polygons = present_coverage({"a/west": node}, [], 30, time.time())["cameras"]["a/west/cam0"]
-        return shapely.geometry.shape({"type": "MultiPolygon", "coordinates": polygons}).area
+        return shape(polygons).area
 
     node = record("west")
     whole = area(node)

@@ -165,16 +165,13 @@ def run_faults(site, plan, dice):
         time.sleep(dice.uniform(0, 1))
 
 
-SLOW = [pytest.mark.slow, pytest.mark.timeout(1800)]
-
-
 @pytest.mark.parametrize(
     ("brokers", "alerts", "faults"),
     [
         ("mosquitto", 300, 10),
-        pytest.param("bridged", 300, 10, marks=SLOW),
-        pytest.param("rabbitmq", 300, 10, marks=SLOW),
-        pytest.param("mosquitto", 10_000, 200, marks=SLOW),
+        pytest.param("bridged", 300, 10, marks=pytest.mark.slow),
+        pytest.param("rabbitmq", 300, 10, marks=pytest.mark.slow),
+        pytest.param("mosquitto", 10_000, 200, marks=pytest.mark.slow),
     ],
 )
 def test_the_console_stores_every_alert_and_snapshot_once(tmp_path, brokers, alerts, faults):

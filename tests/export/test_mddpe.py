@@ -56,6 +56,5 @@ def test_every_weight_trains():
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 def test_full_size_mddpe(export, detect):
     check_against_ssd(MDDPE(2), export, detect)

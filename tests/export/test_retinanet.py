@@ -117,21 +117,18 @@ def test_streaming_equals_the_two_frame_network(export, assert_builds, temporal,
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("temporal", ["pyramid", "mean-res3", "concat-res3", "concat-res4"])
 def test_full_size_temporal_resnet_101(export, temporal):
     check_streaming(Design(2, RESNET_101, temporal=temporal), 4, export)
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 def test_full_size_resnet_50_at_800x1333(export, detect):
     network = detection.retinanet_resnet50_fpn(weights_backbone=None, num_classes=3)
     check_against_torchvision(network, (1333, 750), export, detect, "--size", "1333x800")
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 def test_full_size_resnet_101_with_p2_at_1080p(export, detect):
     anchors = ((8, 16, 32),) * 4, ((0.5, 1, 2),) * 4
     options = {"min_size": 1080, "max_size": 1920}

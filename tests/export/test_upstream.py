@@ -33,7 +33,7 @@ from tests.support.oracles import assert_same, scene, tensor
 from tests.support.training import labelled_picture, matching_loss, train
 from tests.support.weights import rescale_weights
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = pytest.mark.slow
 SIDE = 256
 PIXELS, _ = labelled_picture(1000, SIDE)
 PEER_LABELS = ("drone", "bird", "airplane", "helicopter")

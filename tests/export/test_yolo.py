@@ -127,7 +127,6 @@ def test_the_classic_layout_with_objectness(tmp_path, export, detect, config):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("config", ["yolov5l", "hub/yolov3-spp"])
 def test_full_size_classic(tmp_path, export, detect, config):
     check_against_yolov5(config, 1056, tmp_path, export, detect)

@@ -65,7 +65,6 @@ def test_the_check_wants_a_certificate_that_may_read(site, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1200)
 def test_the_playbook_runs_the_console_under_systemd(box, bundle, tmp_path):
     """With the real wheels from the package index, in a container that has only a loopback of its own."""
     own = make_bundle(tmp_path, *THIS_MACHINE)

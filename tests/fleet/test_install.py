@@ -189,7 +189,6 @@ def test_a_unit_is_hardened(unit, limit):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 def test_a_checkout_installs_with_one_command(box, broker, tmp_path):
     """From the package index, with none of the tests' own packages."""
     checkout = shutil.copytree(SYSTEMD.parent, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "build"))

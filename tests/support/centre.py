@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
+import shapely
 
 from drone_edge.broker import Broker
 from drone_edge.centre import geodesy
@@ -114,6 +115,10 @@ def tracks(node, time_s, sights):
     position = next((seen.get("camera_position") for seen in sights.values()), None)
     report = {"camera": "cam0", "time": utc(time_s).isoformat(), "frame_size": [1920, 1080], "clock_synced": True}
     return f"drone-edge/{node}/tracks", json.dumps(report | {"tracks": listed, "camera_position": position}).encode()
+
+
+def shape(polygons):
+    return shapely.geometry.shape({"type": "MultiPolygon", "coordinates": polygons})
 
 
 def square(name, centre_m, half_m, **properties):
