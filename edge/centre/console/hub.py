@@ -31,7 +31,8 @@ from drone_edge.centre.notifications import NodeWatch, Notice, Notifier
 
 log = logging.getLogger(__name__)
 
-BATCH_S = 0.04  # arrivals gather for this long, and share one write to the disk and one redraw
+BATCH_S = 0.01  # arrivals gather for this long, and share one write to the disk and one redraw
+MAX_BATCH_S = 0.04  # or for up to this long, while there are tracks to take in
 NODES_INTERVAL_S = 1.0
 RETRY_S = 1.0
 MAX_LISTED = 200  # of the waiting, the open and the lately judged incidents, that a page is sent at once
@@ -92,11 +93,12 @@ class Hub:
         """Process messages until `stop` is set. Those that cannot be stored are not acknowledged, and are retried."""
         while not stop.is_set():
             self._store_batch()
-            next_batch_s = time.monotonic() + (RETRY_S if self._disk_fault else BATCH_S)
-            while time.monotonic() < next_batch_s and not stop.is_set():
+            stored_s = time.monotonic()
+            longest_s = RETRY_S if self._disk_fault else MAX_BATCH_S
+            while (waited_s := time.monotonic() - stored_s) < longest_s and not stop.is_set():
                 if self._follow_tracks():
                     continue
-                if self.parts.consumer.has_backlog and not self._disk_fault:
+                if (waited_s > BATCH_S or self.parts.consumer.has_backlog) and not self._disk_fault:
                     break
                 stop.wait(_TRACKS_POLL_S)
 
