@@ -12,7 +12,7 @@ import pytest
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.detector import Detector
 from drone_edge.inference.tensorrt import gpu as gpu_module
-from drone_edge.inference.tensorrt import selftest
+from drone_edge.inference.tensorrt import selftest, uploads
 from drone_edge.inference.tensorrt.uploads import Uploader
 from drone_edge.inference.tensorrt.worker import EngineWorker
 from drone_edge.model.file import load_model
@@ -61,6 +61,13 @@ def test_a_frames_buffer_is_reused_only_once_no_view_of_it_is_left(gpu, is_integ
     third = uploader.upload(ImageBuffer.from_array(np.full((2, 6), 3, np.uint8)))
     assert third.device == address
     assert from_device(gpu, address, 12, np.uint8).tolist() == third.data.tolist() == [3] * 12
+
+
+def test_cameras_that_start_together_share_one_uploader(monkeypatch):
+    tensorrt_stand_in.install(monkeypatch, HostGpu)
+    monkeypatch.setattr(uploads, "Gpu", lambda: time.sleep(0.1))
+    with ThreadPoolExecutor(8) as cameras:
+        assert len(set(cameras.map(lambda _: uploads.shared_uploader(), range(8)))) == 1
 
 
 def test_requests_that_wait_together_share_one_wait_for_the_gpu_and_one_failure(monkeypatch):

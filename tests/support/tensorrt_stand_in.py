@@ -295,8 +295,7 @@ def install(monkeypatch, make_gpu, version="10.16.1", faults=None):
         importlib.import_module(name)
     monkeypatch.setattr(system, "missing_packages", list)
     monkeypatch.setattr(build_process, "CHILD", [sys.executable, "-m", __name__, f"{make_gpu.__name__} {version}"])
-    fresh_uploader = functools.cache(uploads.shared_uploader.__wrapped__)
-    monkeypatch.setattr("drone_edge.inference.tensorrt.backend.shared_uploader", fresh_uploader)
+    monkeypatch.setattr(uploads, "_create_uploader", functools.cache(uploads._create_uploader.__wrapped__))
     if make_gpu is host_cuda.HostGpu:
         monkeypatch.setattr(nvrtc, "load", host_cuda.load)
     monkeypatch.chdir(Path(__file__).parents[2])

@@ -11,6 +11,8 @@ import numpy as np
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.tensorrt.gpu import Gpu
 
+_creation_lock = threading.Lock()  # or cameras that start together would each make an uploader
+
 
 class Uploader:
     """Uploads images into a pool of buffers. A buffer is reused once nothing refers to its image.
@@ -50,7 +52,12 @@ class Uploader:
         return None
 
 
-@functools.cache
 def shared_uploader() -> Uploader:
     """Return the process's uploader, whose buffers serve every camera and engine."""
+    with _creation_lock:
+        return _create_uploader()
+
+
+@functools.cache
+def _create_uploader() -> Uploader:
     return Uploader(Gpu())
