@@ -223,9 +223,9 @@ class _Node:
             self._metrics.serve()
         loaded = self._models.loaded
         setups = {name: setup.values for name, setup in self._setups.items()}
-        views = {name: (setup.pose, setup.masks) for name, setup in setups.items()}
-        if not self._announced or self._announced[0] is not loaded or self._announced[1] != views:
-            self._announced = loaded, views
+        poses_and_masks = {name: (setup.pose, setup.masks) for name, setup in setups.items()}
+        if not self._announced or self._announced[0] is not loaded or self._announced[1] != poses_and_masks:
+            self._announced = loaded, poses_and_masks
             self._publisher.retain("info", self._info(loaded, setups).model_dump_json())
         self._health.report(str(loaded))
 
