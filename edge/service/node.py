@@ -19,6 +19,8 @@ from drone_edge.config.settings import Settings
 from drone_edge.contract import AlertEvent, Answer, ClipRequest, Info
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.core.options import Remote
+from drone_edge.core.pose import Pose
+from drone_edge.core.zones import Polygon
 from drone_edge.delivery.publisher import Publisher
 from drone_edge.evidence.clip_folder import ClipFolder
 from drone_edge.evidence.clip_server import ClipServer
@@ -49,6 +51,7 @@ _EVIDENCE_END_S = 0.4
 _DISCONNECT_S = 0.8
 
 Threads = dict[CameraWorker, threading.Thread]
+PosesAndMasks = dict[str, tuple[Pose | None, list[Polygon]]]
 
 
 def run_node(
@@ -101,7 +104,7 @@ class _Node:
         self._camera_server = CameraServer(settings.remote, cameras)
         self._health = HealthReporter(self._workers, self._publisher, self._other_causes)
         self._metrics = Metrics(settings.metrics, self._health.assess) if settings.metrics else None
-        self._announced: tuple[LoadedModels, object] | None = None  # what the latest `info` was made from
+        self._announced: tuple[LoadedModels, PosesAndMasks] | None = None  # what the latest `info` was made from
         self._zero_copy_fault: str | None = None
         self._threads = ThreadGroup()
         self._zero_copy_check = self._threads.start("zero copy", self._enable_zero_copy)

@@ -109,7 +109,13 @@ def check_streaming(design, lag, export, assert_builds=assert_builds_in_fp16_and
 
 
 @pytest.mark.parametrize(
-    ("temporal", "lag"), [("pyramid", 4), ("mean-res3", 1), ("concat-res3", 4), ("concat-res4", 1)]
+    ("temporal", "lag"),
+    [
+        ("pyramid", 4),
+        ("mean-res3", 1),
+        pytest.param("concat-res3", 4, marks=pytest.mark.slow),
+        pytest.param("concat-res4", 1, marks=pytest.mark.slow),
+    ],
 )
 def test_streaming_equals_the_two_frame_network(export, assert_builds, temporal, lag):
     design = replace(SMALL, temporal=temporal, p2=lag == 1, p6_from=None if lag == 1 else "p5")

@@ -86,7 +86,7 @@ def test_the_peer_model_matches_ultralytics_on_real_frames(detect, tmp_path):
     assert rtx_plan_bytes(peer, (1920, 1080))
 
 
-def check_against_yolov5(config, side, tmp_path, export, detect, **scale):
+def check_against_yolov5(config, side, tmp_path, export, detect, assert_builds, **scale):
     yolov5 = pytest.importorskip("yolov5")
     import yaml
     from yolov5.models.yolo import DetectionModel
@@ -103,14 +103,14 @@ def check_against_yolov5(config, side, tmp_path, export, detect, **scale):
     torch.onnx.export(network, (tensor(pixels),), file, opset_version=12, dynamo=False)
     model = export(file, "--arch", "yolo", "--labels", "bird,drone,kite")
     assert_same(detect(model, pixels), expected.clamp(0, side))
-    assert_builds_in_fp16_and_int8(model, pixels)
+    assert_builds(model, pixels)
     return file, pixels, expected.clamp(0, side)
 
 
 @pytest.mark.parametrize("config", ["yolov5l", pytest.param("hub/yolov3-spp", marks=pytest.mark.slow)])
-def test_the_classic_layout_with_objectness(tmp_path, export, detect, config):
+def test_the_classic_layout_with_objectness(tmp_path, export, detect, assert_builds, config):
     file, pixels, expected = check_against_yolov5(
-        config, 1056, tmp_path, export, detect, width_multiple=0.125, depth_multiple=0.2
+        config, 1056, tmp_path, export, detect, assert_builds, width_multiple=0.125, depth_multiple=0.2
     )
     with pytest.raises(InputError, match="give them, in order, with --labels"):
         export(file)
@@ -129,4 +129,4 @@ def test_the_classic_layout_with_objectness(tmp_path, export, detect, config):
 @pytest.mark.slow
 @pytest.mark.parametrize("config", ["yolov5l", "hub/yolov3-spp"])
 def test_full_size_classic(tmp_path, export, detect, config):
-    check_against_yolov5(config, 1056, tmp_path, export, detect)
+    check_against_yolov5(config, 1056, tmp_path, export, detect, assert_builds_in_fp16_and_int8)
