@@ -72,15 +72,14 @@ class HostGpu:
         pass
 
     def allocate(self, size_bytes):
-        self._allocations.append(np.zeros(size_bytes, np.uint8))
-        return self._allocations[-1].ctypes.data
+        return self._zeros(size_bytes).ctypes.data
 
     def host_array(self, shape, dtype):
         return np.empty(shape, dtype)
 
     def frame_buffer(self, size_bytes):
-        address = self.allocate(size_bytes)
-        return self._allocations[-1] if self.is_integrated else self.host_array(size_bytes, np.uint8), address
+        memory = self._zeros(size_bytes)
+        return memory if self.is_integrated else self.host_array(size_bytes, np.uint8), memory.ctypes.data
 
     def record(self, queue_work):
         steps = _recordings[self.stream] = []
@@ -104,3 +103,8 @@ class HostGpu:
 
     def close(self):
         self._allocations.clear()
+
+    def _zeros(self, size_bytes):
+        memory = np.zeros(size_bytes, np.uint8)
+        self._allocations.append(memory)
+        return memory
