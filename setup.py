@@ -7,6 +7,7 @@ FOLDERS = {
     "drone_edge.plugins": "plugins",
     "drone_edge.export": "export",
     "drone_edge.calibration": "calibration",
+    "drone_edge.starter": "starter",
     "drone_edge.fleet.systemd": "systemd",  # no code: the files that `drone-edge bundle` ships
 }
 
@@ -21,7 +22,18 @@ setup(
         ),
     ],
     package_data={
-        "": ["*.cu", "*.cuh", "*.onnx", "**/*.html", "**/*.js", "**/*.css", "**/*.svg", "**/*.kml", "py.typed"],
+        "": [
+            "*.cu",
+            "*.cuh",
+            "*.onnx",
+            "*.safetensors",
+            "**/*.html",
+            "**/*.js",
+            "**/*.css",
+            "**/*.svg",
+            "**/*.kml",
+            "py.typed",
+        ],
         "drone_edge.fleet.systemd": ["*", "site/*"],
     },
 )

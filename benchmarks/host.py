@@ -30,7 +30,8 @@ from drone_edge.pipeline import Pipeline
 from drone_edge.plugins import nvrtc
 from drone_edge.synthetic import shapes
 from drone_edge.synthetic.sky import backdrop, paste
-from drone_edge.verification.network import BATCH, INPUTS, OUTPUT, VerifierRequest
+from drone_edge.verification.evidence import INPUT_SHAPES, OUTPUT, OUTPUT_SHAPE
+from drone_edge.verification.network import BATCH, VerifierRequest
 
 SIZE = (1920, 1080)
 FRAMES = 120
@@ -38,7 +39,7 @@ WARM_UP_FRAMES = 30
 CAMERAS = 8
 _CANVAS_SHAPE = (1, 1, *FOCUS_CANVAS[::-1])
 _DETECTOR_SHAPES = {IMAGE: _CANVAS_SHAPE, EARLIER_IMAGE: _CANVAS_SHAPE, LIMITS: (), DETECTIONS: (), COUNTS: ()}
-_VERIFIER_SHAPES = dict(zip((*INPUTS, OUTPUT), [(4, 32, 32), (), (64, 5), (2, 5)], strict=True))
+_VERIFIER_SHAPES = INPUT_SHAPES | {OUTPUT: OUTPUT_SHAPE}
 
 
 def _nothing(*_: object) -> int:
@@ -82,7 +83,7 @@ def drone_frames(drones: int) -> Iterator[Frame]:
 def intercept(pipeline: Pipeline, wrap: Callable[[Any], Any]) -> None:
     """Wrap each call that runs on a GPU."""
     backend = pipeline.detector._select_backend(SIZE)
-    for name in ("changes", "infer", "track_crops"):
+    for name in ("changes", "infer", "track_crops", "preprocess"):
         setattr(backend, name, wrap(getattr(backend, name)))
     vars(pipeline.verifier_network)["run"] = wrap(pipeline.verifier_network.run)
 

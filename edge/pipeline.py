@@ -6,7 +6,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,9 +29,10 @@ from drone_edge.model.file import Model
 from drone_edge.tracking.track import Track
 from drone_edge.tracking.tracker import Tracker, TrackerUpdate
 from drone_edge.verification.classifier import Classification, Withheld
+from drone_edge.verification.crops import CpuCropper, Cropper
+from drone_edge.verification.file import load_verifier
 from drone_edge.verification.network import VerifierRunner
 from drone_edge.verification.policy import Policy
-from drone_edge.verification.sampler import Cropper
 from drone_edge.verification.verifier import Verifier
 
 Polygon = Sequence[Sequence[float]]
@@ -93,7 +94,7 @@ class Pipeline:
         self.policy = Policy.for_model(self.detector.model.spec, options)
         if require_drone_class:
             self.policy.require_drone_class()
-        self.verifier_network = VerifierRunner()
+        self.verifier_network = VerifierRunner(load_verifier(self.detector.model))
         self._start_tracking()
 
     def __enter__(self) -> "Pipeline":
@@ -147,10 +148,11 @@ class Pipeline:
         """Step 3: turn the outputs of a frame's job into detections, tracks and alerts."""
         if self.policy.is_verifiable:
             self.verifier_network.follow(self.detector)
-        return self.update(frame, self.detector.collect(job, outputs), job.track_crops)
+        return self.update(frame, self.detector.collect(job, outputs), job)
 
     def update(self, frame: Frame, detections: Detections, cropper: Cropper | None = None) -> FrameResult:
         """Track a frame's detections, classify the tracks, and raise alerts. By default the CPU cuts their crops."""
+        cropper = cropper or CpuCropper(frame.image)
         with self.detector.stopwatch("tracking and rules"):
             with host_lock:
                 detections = self._zoning.drop_masked(detections, frame.image.size)
@@ -166,7 +168,9 @@ class Pipeline:
                 self._prioritise_tentative(tracked, detections)
                 self._frames += 1
                 self._latest = frame.captured
-                return self._result(frame, detections, tracked, visible, alerts)
+                result = self._result(frame, detections, tracked, visible, alerts)
+            # A first frame may be a still image, whose tracks will never be classified.
+            return self._as_photo(result, cropper) if self._frames == 1 else result
 
     def reset(self) -> list[TrackAlert]:
         """Forget the tracks, as before another video, and return the `end` of each alert that was open."""
@@ -175,12 +179,14 @@ class Pipeline:
         return ends
 
     def adopt_model(self, other: "Pipeline") -> list[TrackAlert]:
-        """Go on with another pipeline's model. The tracks stay, unless the policy differs: then this is a `reset`."""
+        """Go on with another pipeline's model. The tracks stay, unless the rules differ: then this is a `reset`."""
         self.detector.close()
         self.detector = other.detector
-        if other.policy == self.policy:
+        if (other.policy, other.verifier_network.file) == (self.policy, self.verifier_network.file):
             return []
         self.policy = other.policy
+        self.verifier_network.close()
+        self.verifier_network = other.verifier_network
         return self.reset()
 
     def change_zoning(self, zoning: Zoning) -> None:
@@ -220,15 +226,28 @@ class Pipeline:
         tracks = [
             Detection(classification.label, classification.confidence, track.box, track.id)
             for track, classification in visible.items()
-            if classification.withheld != Withheld.CLUTTER
+            if self._is_reported(track, classification)
         ]
         ids_by_row = {row: track.id for row, track in tracked.tracks_by_row.items()}
         track_ids = tuple(map(ids_by_row.get, range(len(detections))))
         raw = replace(detections, labels=self.policy.labels, track_ids=track_ids)
+        overruled = {
+            row: visible[track]
+            for row, track in tracked.tracks_by_row.items()
+            if track in visible and self._is_overruled(visible[track])
+        }
         classifications = {track.id: classification for track, classification in visible.items()}
-        # A first frame may be a still image, whose tracks will never be classified.
-        reported = raw if self._frames == 1 else self._relabel(raw, tracked, visible)
+        reported = self._relabel(raw, overruled, tracked.duplicate_rows, tracked.tracks_by_faint_row.items())
         return FrameResult(frame, reported, tracks, alerts, self._alert_engine.open_alerts, raw, classifications)
+
+    def _as_photo(self, result: FrameResult, cropper: Cropper) -> FrameResult:
+        """Classify a frame's detections without tracks."""
+        raw = result.raw_detections
+        if not (self.policy.defers_to_verifier and len(raw)):
+            return replace(result, detections=raw)
+        by_row = dict(enumerate(self._verifier.classify_photo(raw, result.frame, cropper)))
+        by_id = {track_id: classified for row, classified in by_row.items() if (track_id := raw.track_ids[row])}
+        return replace(result, detections=self._relabel(raw, by_row), classifications=by_id)
 
     def _as_alerted(self, track: Track, classification: Classification) -> Classification:
         """Label a track as its alert is labelled, for as long as that is open."""
@@ -240,6 +259,12 @@ class Pipeline:
         label = self.policy.labels[class_id]
         confidence = classification.drone_confidence
         return classification._replace(label=label, class_id=class_id, confidence=confidence, withheld=None)
+
+    def _is_reported(self, track: Track, classification: Classification) -> bool:
+        """Return whether `tracks` lists a track. What the verifier takes from a user's detector is never hidden."""
+        if classification.withheld == Withheld.UNVERIFIED:
+            return not self.policy.needs_verifying(track.confidence, track.best_class)
+        return classification.withheld != Withheld.CLUTTER
 
     def _is_overruled(self, classification: Classification) -> bool:
         """Return whether the verifier's class replaces that of the track's detections."""
@@ -265,21 +290,24 @@ class Pipeline:
             if not track.is_confirmed:
                 track.priority = track.latest_score * (int(detections.rows[row, 5]) in self.policy.drone_classes)
 
-    def _relabel(self, raw: Detections, tracked: TrackerUpdate, visible: Mapping[Track, Classification]) -> Detections:
-        """Give each detection its track's class, and drop duplicates, clutter and unverified weak drones."""
+    def _relabel(
+        self,
+        raw: Detections,
+        overruled: Mapping[int, Classification],
+        duplicate_rows: Container[int] = (),
+        faint: Iterable[tuple[int, Track]] = (),
+    ) -> Detections:
+        """Give the overruled rows their new classes, and drop duplicates, clutter and what still needs verifying."""
         kept = []
         for row, (x1, y1, x2, y2, score, class_id) in enumerate(raw.rows.tolist()):
-            track = tracked.tracks_by_row.get(row)
-            if track and track in visible and self._is_overruled(classification := visible[track]):
+            if classification := overruled.get(row):
                 score = classification.confidence
                 class_id = classification.class_id
-            elif row in tracked.duplicate_rows or self.policy.needs_verifying(score, int(class_id)):
+            elif row in duplicate_rows or self.policy.needs_verifying(score, int(class_id)):
                 continue
             if class_id is not None:
                 kept.append(((x1, y1, x2, y2, score, class_id), raw.track_ids[row]))
-        for row, track in tracked.tracks_by_faint_row.items():
-            if self._reports_faint(track):
-                kept.append((raw.faint_rows[row].tolist(), track.id))
+        kept += [(raw.faint_rows[row].tolist(), track.id) for row, track in faint if self._reports_faint(track)]
         kept.sort(key=lambda pair: -pair[0][4])
         rows = np.array([values for values, _ in kept], np.float32).reshape(-1, 6)
         return replace(raw, rows=rows, track_ids=tuple(track_id for _, track_id in kept))

@@ -2,9 +2,10 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import onnx
 import torch
 from torch import nn
 
@@ -24,19 +25,25 @@ def trace(network: nn.Module, spec: ModelSpec) -> Model:
     """
     # The example is large enough that no feature map shrinks to one cell, which torch would take for a constant.
     shapes = spec.input_shapes(spec.padded((640, 512)))
-    any_size = {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
-    examples = tuple(torch.zeros(shape) for shape in shapes.values())
+    examples = {name: torch.zeros(shape) for name, shape in shapes.items()}
+    return Model.from_graph(trace_graph(network, examples, spec.outputs, (2, 3) if spec.size_step else ()), spec)
+
+
+def trace_graph(
+    network: nn.Module, examples: Mapping[str, torch.Tensor], outputs: Sequence[str], dynamic_axes: Sequence[int]
+) -> onnx.ModelProto:
+    """Export any torch network as a simplified graph. `examples` has a value for each input, by name."""
     sizes = torch.export.ShapesCollection()
-    for example in examples if spec.size_step else ():
-        sizes[example] = any_size
+    for example in examples.values() if dynamic_axes else ():
+        sizes[example] = dict.fromkeys(dynamic_axes, torch.export.Dim.DYNAMIC)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they concern torch's own internals
-        program = torch.export.export(network.eval(), examples, dynamic_shapes=sizes)
-        names = {"input_names": list(shapes), "output_names": spec.outputs}
+        program = torch.export.export(network.eval(), tuple(examples.values()), dynamic_shapes=sizes)
+        names = {"input_names": list(examples), "output_names": list(outputs)}
         exported = torch.onnx.export(program, **names, opset_version=OPSET, dynamo=True, verbose=False)
     assert exported is not None
-    return Model.from_graph(simplify(exported.model_proto), spec)
+    return simplify(exported.model_proto)
 
 
 def torch_detector(

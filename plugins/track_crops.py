@@ -52,25 +52,8 @@ def track_crops(image: ImageBuffer, squares: np.ndarray) -> np.ndarray:
         levels = image.brightness()
         out[:, :BLOB_VALUES] = _find_blobs(levels, squares)
         centred = np.concatenate([out[:, :2], squares[:, 2:]], axis=1)
-        out[:, BLOB_VALUES:] = _crops(levels, centred, CROP_PX).reshape(len(squares), -1)
+        out[:, BLOB_VALUES:] = _crops(levels, centred).reshape(len(squares), -1)
     return out
-
-
-def crop(levels: np.ndarray, centre: complex, side: float, pixels: int = CROP_PX) -> np.ndarray:
-    """Resample a square to `pixels` a side, to a fraction of a pixel. The image's edge is repeated beyond it."""
-    return _crops(levels, _one_square(centre, side), pixels)[0]
-
-
-def find_blob(levels: np.ndarray, centre: complex, side: float) -> Blob:
-    """Locate the object in a square. A detector's centre jitters by a pixel or two, which would hide a wing beat."""
-    x, y, span_px, contrast = _find_blobs(levels, _one_square(centre, side))[0].tolist()
-    return Blob(complex(x, y), span_px, contrast)
-
-
-def _one_square(centre: complex, side: float) -> np.ndarray:
-    squares = np.array([[centre.real, centre.imag, side]])
-    _check_squares(squares)
-    return squares
 
 
 def _check_squares(squares: np.ndarray) -> None:
@@ -82,8 +65,11 @@ def _check_squares(squares: np.ndarray) -> None:
 
 
 def _find_blobs(levels: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """Return each square's blob as x, y, span and contrast: the centroid of a difference of Gaussians."""
-    patches = _crops(levels, squares, CROP_PX)
+    """Return each square's blob as x, y, span and contrast: the centroid of a difference of Gaussians.
+
+    A detector's centre jitters by a pixel or two, which would hide a wing beat.
+    """
+    patches = _crops(levels, squares)
     contrast = np.abs(_NARROW_BLUR @ patches @ _NARROW_BLUR.T - _WIDE_BLUR @ patches @ _WIDE_BLUR.T)
     centres = np.zeros((len(squares), 2), np.float32)
     for radius in (8, 10):  # the second window is centred on what the first found
@@ -98,12 +84,12 @@ def _find_blobs(levels: np.ndarray, squares: np.ndarray) -> np.ndarray:
     return np.concatenate([squares[:, :2] + centres * scales, 4 * scales * np.sqrt(variances), peaks[:, 0]], axis=1)
 
 
-def _crops(levels: np.ndarray, squares: np.ndarray, pixels: int) -> np.ndarray:
-    """Return each square, resampled to `pixels` a side."""
+def _crops(levels: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Return each square, resampled to a fraction of a pixel. The image's edge is repeated beyond it."""
     height, width = levels.shape
     axes = [axis for x, y, side in squares.tolist() for axis in ((y, side, height), (x, side, width))]
-    used, weights = _resampling(axes, pixels)
-    crops = np.empty((len(squares), pixels, pixels), np.float32)
+    used, weights = _resampling(axes, CROP_PX)
+    crops = np.empty((len(squares), CROP_PX, CROP_PX), np.float32)
     for out, rows, columns, down, across in zip(crops, used[::2], used[1::2], weights[::2], weights[1::2], strict=True):
         samples = levels[rows, columns].astype(np.float32)
         np.matmul(down[: samples.shape[0]].T @ samples, across[: samples.shape[1]], out=out)

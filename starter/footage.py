@@ -1,73 +1,103 @@
-"""Load the labelled training footage as grey frames."""
+"""Decode videos and photos into memory, with their labels."""
 
-import json
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
-from starter.network import LABELS
+from drone_edge.core.errors import InputError
+from drone_edge.core.frame import Frame, Timestamp
+from drone_edge.core.image import ImageBuffer
 
-FRAME_STEP = 2  # neighbouring frames are nearly alike, and half of them fit in 11 GB
+FRAME_S = 0.1  # from one frame of training footage to the next, as from one of the verifier's samples to the next
+NO_OBJECTS = np.empty((0, 5), np.float32)
 
 
-@dataclass(frozen=True)
-class GreyClip:
-    """A labelled clip, decoded into memory as grey frames."""
+@dataclass(frozen=True, eq=False)
+class Footage:
+    """A video or a photo. A photo has one frame."""
 
-    frames: np.ndarray
+    luma: np.ndarray  # shaped (frames, height, width)
+    chroma: np.ndarray  # Cr and Cb, at half the resolution
     objects: list[np.ndarray]  # for each frame, rows of centre x, centre y, width, height and class id
     is_thermal: bool = False
-    subject: str = ""  # the class that was filmed
+    is_ground: bool = False  # whether it shows so little sky that a dot in it is not flying
+    is_fully_labelled: bool = True  # whether all that lies outside the labels is clutter
+    frame_s: float = FRAME_S
 
+    @classmethod
+    def from_images(cls, images: Iterable[np.ndarray], objects: Iterable[np.ndarray], **flags: Any) -> "Footage":
+        """Convert BGR images of one size."""
+        luma = []
+        chroma = []
+        for image in images:
+            height, width = (side - side % 2 for side in image.shape[:2])
+            planes = cv2.cvtColor(image[:height, :width], cv2.COLOR_BGR2YCrCb)
+            luma.append(cv2.extractChannel(planes, 0))
+            chroma.append(cv2.resize(planes, None, None, 0.5, 0.5, cv2.INTER_AREA)[..., 1:])
+        return cls(np.array(luma), np.array(chroma), list(objects), **flags)
 
-def load_clips(labels_file: Path) -> list[GreyClip]:
-    """Decode the videos of a COCO file, keeping one frame in every `FRAME_STEP`."""
-    labels = json.loads(labels_file.read_bytes())
-    objects = _objects_by_image(labels)
-    image_ids = {(image["video_id"], image["frame_id"]): image["id"] for image in labels["images"]}
+    @property
+    def size(self) -> np.ndarray:
+        """The width and the height."""
+        return np.array(self.luma.shape[:0:-1])
 
-    def load(video: dict) -> GreyClip:
-        frame_ids = range(0, video["frames"], FRAME_STEP)
-        frames = np.empty((len(frame_ids), video["height"], video["width"]), np.uint8)
-        capture = cv2.VideoCapture(str(labels_file.parent / video["file_name"]))
-        for frame in frames:
-            cv2.cvtColor(capture.read()[1], cv2.COLOR_BGR2GRAY, dst=frame)
-            for _ in range(FRAME_STEP - 1):
-                capture.grab()
-        rows = [_table(objects[image_ids[video["id"], frame_id]]) for frame_id in frame_ids]
-        return GreyClip(frames, rows, video["sensor"] == "ir", video["subject"])
+    @property
+    def is_photo(self) -> bool:
+        return len(self.luma) == 1
 
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(load, labels["videos"]))
+    def frames(self) -> Iterator[Frame]:
+        """Yield each frame as a camera would give it."""
+        _, height, width = self.luma.shape
+        for number, (luma, chroma) in enumerate(zip(self.luma, self.chroma, strict=True)):
+            data = np.concatenate([luma, cv2.extractChannel(chroma, 1), cv2.extractChannel(chroma, 0)], axis=None)
+            offsets = 0, luma.size, luma.size * 5 // 4
+            image = ImageBuffer(data, "I420", width, height, offsets, (width, width // 2, width // 2), full_range=True)
+            yield Frame(image, number, Timestamp(number * self.frame_s, 0))
 
-
-def load_stills(labels_file: Path) -> list[GreyClip]:
-    """Read the photos of a COCO file, each as a clip of one frame."""
-    labels = json.loads(labels_file.read_bytes())
-    objects = _objects_by_image(labels)
-    return [
-        GreyClip(
-            np.array([cv2.imread(str(labels_file.parent / image["file_name"]), cv2.IMREAD_GRAYSCALE)]),
-            [_table(objects[image["id"]])],
+    def varied(self, scale: float, rng: np.random.Generator) -> "Footage":
+        """Return a copy at another scale, which may be mirrored and may run backwards."""
+        half = np.maximum(self.size * scale / 2, 1).round().astype(int)
+        across, order = rng.choice([1, -1], 2)
+        luma, chroma = (
+            np.array([cv2.resize(plane, size, interpolation=cv2.INTER_AREA)[:, ::across] for plane in planes[::order]])
+            for planes, size in ((self.luma, 2 * half), (self.chroma, half))
         )
-        for image in labels["images"]
-    ]
+        scales = 2 * half / self.size
+        factors = np.array([scales[0] * across, scales[1], *scales, 1])
+        shift = np.array([2 * half[0] * (across < 0), 0, 0, 0, 0])
+        return replace(
+            self, luma=luma, chroma=chroma, objects=[rows * factors + shift for rows in self.objects[::order]]
+        )
 
 
-def _objects_by_image(labels: dict) -> dict[int, list[tuple[float, ...]]]:
-    names = {category["id"]: category["name"] for category in labels["categories"]}
-    objects: dict[int, list[tuple[float, ...]]] = defaultdict(list)
-    for item in labels["annotations"]:
-        name = names.get(item["category_id"])
-        if name in LABELS:
-            x, y, width, height = item["bbox"]
-            objects[item["image_id"]].append((x + width / 2, y + height / 2, width, height, LABELS.index(name)))
-    return objects
+def load_photo(path: Path, objects: np.ndarray = NO_OBJECTS, **flags: bool) -> Footage:
+    """Read a photo."""
+    image = cv2.imread(str(path))
+    if image is None:
+        raise InputError(f"cannot read the image {path}")
+    return Footage.from_images([image], [objects], **flags)
 
 
-def _table(rows: list[tuple[float, ...]]) -> np.ndarray:
-    return np.array(rows, np.float32).reshape(-1, 5)
+def load_video(path: Path, objects: Mapping[int, np.ndarray], *, is_thinned: bool, **flags: bool) -> Footage:
+    """Decode a video. `objects` is keyed by the number of the frame. A thinned video has a frame every `FRAME_S`."""
+    capture = cv2.VideoCapture(str(path))
+    fps = capture.get(cv2.CAP_PROP_FPS)
+    step = max(round(fps * FRAME_S + 0.01), 1) if is_thinned else 1
+    footage = Footage.from_images(_frames(capture, step), [], **flags)
+    if not len(footage.luma):
+        raise InputError(f"cannot read the video {path}")
+    kept_objects = [objects.get(step * index, NO_OBJECTS) for index in range(len(footage.luma))]
+    return replace(footage, objects=kept_objects, frame_s=step / fps)
+
+
+def _frames(capture: cv2.VideoCapture, step: int) -> Iterator[np.ndarray]:
+    for number in count():
+        if not capture.grab():
+            return
+        if number % step == 0:
+            yield capture.retrieve()[1]

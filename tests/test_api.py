@@ -181,7 +181,7 @@ def test_each_file_is_a_new_video_whose_alerts_end_even_if_it_is_cut_short(tmp_p
 
 @given(st.lists(st.tuples(st.integers(0, 300), st.integers(0, 200), st.integers(0, 1)), max_size=6), st.integers(0, 99))
 def test_each_reported_detection_has_a_track_of_its_own(objects, seed):
-    rng, pipeline = np.random.default_rng(seed), Pipeline(bright_box_model(labels=("drone", "bird")))
+    rng, pipeline = np.random.default_rng(seed), Pipeline(bright_box_model(labels=("drone", "bird")), verifier="off")
     for frame in scenes.film(None, 0.3):
         rows = np.array([(x, y, x + 9, y + 9, 0.9, class_id) for x, y, class_id in objects * 2], np.float32)
         rows = rows.reshape(-1, 6)[rng.random(len(rows)) < 0.8]

@@ -27,6 +27,7 @@ from drone_edge.inference.tensorrt.search import EngineSearch
 from drone_edge.model.file import load_model
 from drone_edge.pipeline import Pipeline
 from drone_edge.service.zero_copy import checked_nvmm_mapper
+from drone_edge.verification.file import load_verifier
 from drone_edge.verification.network import VerifierNetwork
 
 CAMERAS = 8
@@ -71,7 +72,8 @@ def try_engines(settings: Settings, _video: Path) -> list[Finding]:
     """Build, check and time each variant of the detector's engine, and the verifier's."""
     model = load_model(settings.model)
     findings = []
-    for network in (DetectorNetwork(model, *input_shape(settings.scan, SIZE, model.spec)), VerifierNetwork()):
+    detector = DetectorNetwork(model, *input_shape(settings.scan, SIZE, model.spec))
+    for network in (detector, VerifierNetwork(load_verifier(model))):
         search = EngineSearch(network, settings.state_dir)
         search.build_all()
         for variant, record in search.cache.records().items():

@@ -22,6 +22,7 @@ from drone_edge.cli import (
     doctor,
     evaluate,
     export,
+    finetune,
     harvest,
     run,
     selftest,
@@ -33,7 +34,14 @@ from drone_edge.core.errors import DroneEdgeError
 
 _NODE_COMMANDS = {"run", "bench", "demo"}
 # The extra that each command needs.
-_EXTRAS = {"export": "export", "console": "centre", "add-user": "centre", "bridge": "centre", "demo": "centre"}
+_EXTRAS = {
+    "export": "export",
+    "finetune": "starter",
+    "console": "centre",
+    "add-user": "centre",
+    "bridge": "centre",
+    "demo": "centre",
+}
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -47,6 +55,7 @@ for _command in (
     evaluate.evaluate,
     augment.augment,
     harvest.harvest,
+    finetune.finetune,
     bench.bench,
     doctor.doctor,
     selftest.selftest,

@@ -37,6 +37,7 @@ def build(
         from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
         from drone_edge.inference.tensorrt.search import EngineSearch
         from drone_edge.model.file import load_model
+        from drone_edge.verification.file import load_verifier
         from drone_edge.verification.network import VerifierNetwork
 
         settings = replace(given, config=given.config or default_config()).load(model=model)
@@ -56,10 +57,11 @@ def build(
         in_use = [search.cache.folder for search in searches]
         for search in searches:
             _build_all(search, in_use)
-        try:
-            _build_all(EngineSearch(VerifierNetwork(), settings.state_dir), in_use)
-        except DroneEdgeError as error:
-            log.warning("the verifier will run on the CPU: %s", error)
+        for verifier in dict.fromkeys(map(load_verifier, models.values())):
+            try:
+                _build_all(EngineSearch(VerifierNetwork(verifier), settings.state_dir), in_use)
+            except DroneEdgeError as error:
+                log.warning("the verifier will run on the CPU: %s", error)
 
 
 def _build_all(search: "EngineSearch", in_use: list[Path]) -> None:

@@ -40,7 +40,7 @@ def detect(
             results = pipeline.process_file(file)
             if save:
                 results = save_annotated(results, annotated_path(file, save, saved_paths), pipeline.policy)
-            explainer = Explainer(is_still=is_image(file)) if explain else None
+            explainer = Explainer(pipeline, is_still=is_image(file)) if explain else None
             try:
                 print_results(results, file, pipeline.detector.model.digest, as_json, explainer)
             except InputError as error:

@@ -1,5 +1,6 @@
 """Follow each track through a file, and say why it did or did not alert."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 from drone_edge.contract import centre_text
 from drone_edge.core.detections import Box, Detection, side_px
 from drone_edge.core.frame import Frame
-from drone_edge.pipeline import FrameResult
+from drone_edge.pipeline import FrameResult, Pipeline
 from drone_edge.tracking.track import MAX_UNSEEN_S
+from drone_edge.verification.classes import VERIFIER_CLASSES
 from drone_edge.verification.classifier import Classification
-from drone_edge.verification.logits import probabilities
+from drone_edge.verification.evidence import CUES
 
 TOO_BRIEF = "too few detections"
 STILL = "a still image"
@@ -49,7 +51,10 @@ class _Life:
 class Explainer:
     """Collects the life of each track in one file."""
 
-    def __init__(self, *, is_still: bool) -> None:
+    def __init__(self, pipeline: Pipeline, *, is_still: bool) -> None:
+        policy = pipeline.policy
+        threshold = pipeline.verifier_network.file.spec.thresholds(policy.sensitivity).alert
+        self._needed = 1 / (1 + math.exp(-threshold)) if policy.defers_to_verifier else policy.min_confidence
         self._is_still = is_still
         self._lives: dict[str, _Life] = {}
 
@@ -61,7 +66,9 @@ class Explainer:
         for found in result.raw_detections:
             if found.track_id:
                 life = self._lives.setdefault(found.track_id, _Life(frame.number, now_s, found.box))
-                life.add(frame, found, result.classifications.get(found.track_id))
+                # A video's first frame is classified as a photo, which has no bearing on its alerts.
+                is_relevant = frame.number > 0 or self._is_still
+                life.add(frame, found, result.classifications.get(found.track_id) if is_relevant else None)
                 if life.alert_frame is None and found.track_id in alerting:
                     life.alert_frame = frame.number
         return self._explain([name for name, life in self._lives.items() if now_s - life.last_s > 2 * MAX_UNSEEN_S])
@@ -75,7 +82,6 @@ class Explainer:
 
     def _describe(self, life: _Life) -> dict[str, Any]:
         evidence = life.latest and life.latest.evidence
-        cues = {"appearance": evidence.appearance, "flight": evidence.flight} if evidence else {}
         reason = STILL if self._is_still else max(life.reasons, key=life.reasons.__getitem__, default=TOO_BRIEF)
         return {
             "first_frame": life.first_frame,
@@ -85,13 +91,12 @@ class Explainer:
             "first_box": [round(value, 1) for value in life.first_box],
             "last_box": [round(value, 1) for value in life.last_box],
             "box_px": round(life.largest_px),
-            "object_px": round(evidence.span_px, 1) if evidence else None,
+            "object_px": round(evidence.facts.span_px, 1) if evidence else None,
             "detector": {label: round(total / life.frames, 4) for label, total in life.scores.items()},
-            "verifier": {
-                cue: {name: round(value, 4) for name, value in probabilities(row).items()} for cue, row in cues.items()
-            },
+            "verifier": {cue: _by_class(evidence.probabilities(cue)) for cue in CUES} if evidence else {},
             "label": life.latest.label if life.latest else None,
             "peak_confidence": round(life.peak_confidence, 4),
+            "needed_confidence": round(self._needed, 4),
             "alert_frame": life.alert_frame,
             "withheld": reason if life.alert_frame is None else None,
         }
@@ -111,8 +116,13 @@ def explanation_lines(track: dict[str, Any]) -> list[str]:
         **{cue: _likeliest(row) for cue, row in track["verifier"].items()},
     }
     if track["label"]:
-        rows["decision"] = f"{track['label']} at the end; its drone confidence reached {track['peak_confidence']:.0%}"
+        confidence = f"{track['peak_confidence']:.1%}, and an alert needs at least {track['needed_confidence']:.1%}"
+        rows["decision"] = f"{track['label']} at the end; its drone confidence reached {confidence}"
     return [heading, *(f"    {name:11}{text}" for name, text in rows.items())]
+
+
+def _by_class(probabilities: list[float]) -> dict[str, float]:
+    return {name: round(value, 4) for name, value in zip(VERIFIER_CLASSES, probabilities, strict=True)}
 
 
 def _likeliest(probabilities: dict[str, float]) -> str:

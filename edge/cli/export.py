@@ -42,12 +42,17 @@ def export(
     top_k: Annotated[int | None, Option(help="Candidates that reach NMS. [default: the source's]")] = None,
     iou: Annotated[float | None, Option(help="The overlap at which NMS suppresses. [default: the source's]")] = None,
     max_detections: Annotated[int | None, Option(help="[default: the source's]")] = None,
+    verifier_from: Annotated[
+        Path | None, Option(metavar="MODEL", help="Bring the verifier of this model file. [default: use the package's]")
+    ] = None,
 ) -> None:
     """Turn a checkpoint or an ONNX file into a model file."""
     from drone_edge.export.convert import export_model
     from drone_edge.export.labels import parse_labels
     from drone_edge.export.request import ExportRequest
     from drone_edge.files import replacing
+    from drone_edge.model.file import load_model
+    from drone_edge.verification.file import load_verifier
     from drone_edge.verification.policy import Policy
 
     shared.check_output(output, source)
@@ -65,8 +70,9 @@ def export(
         may_run_code=lambda: trust or _ask_to_trust(source),
         **{name: context.params[name] for name in ("norm_eps", "lag", "min_score", "top_k", "iou", "max_detections")},
     )
+    verifier = verifier_from and load_verifier(load_model(verifier_from))
     exported = export_model(request)
-    model = exported.model
+    model = verifier.embedded_in(exported.model) if verifier else exported.model
     model.save(output)
     with replacing(picture := output.with_suffix(".check.jpg")) as partial:
         exported.picture.save(partial, quality=90)

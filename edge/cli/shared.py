@@ -31,9 +31,9 @@ def parse_size(text: str) -> tuple[int, int]:
     return int(sides[1]), int(sides[2])
 
 
-def check_output(output: Path, source: Path) -> None:
+def check_output(output: Path, *sources: Path) -> None:
     """Refuse an output path that cannot be written or is the input. Call it before the long work."""
-    if not output.parent.is_dir() or output.is_dir() or output.resolve() == source.resolve():
+    if not output.parent.is_dir() or output.is_dir() or output.resolve() in map(Path.resolve, sources):
         raise InputError(f"cannot write {output}: name a file, other than the input, in a folder that exists")
 
 

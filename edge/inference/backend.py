@@ -7,7 +7,9 @@ import numpy as np
 
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.scan import Canvas
+from drone_edge.model.spec import Size
 from drone_edge.plugins.head import Limits
+from drone_edge.plugins.preprocess import Normalisation, Region
 
 Heads = tuple[np.ndarray, np.ndarray]  # raw boxes (4, anchors) and scores (classes, anchors)
 CanvasOutput = tuple[np.ndarray, int]  # what `detection_nms` returns: the rows, and whether top-k cut any candidates
@@ -41,6 +43,11 @@ class Backend(Protocol):
 
     def track_crops(self, image: ImageBuffer, squares: np.ndarray) -> np.ndarray:
         """Cut the verifier's crops from a loaded image, as `track_crops` does."""
+
+    def preprocess(
+        self, image: ImageBuffer, regions: Sequence[Region], normalisation: Normalisation, size: Size
+    ) -> np.ndarray:
+        """Return FP32 planes of this size, which `preprocess` has filled from a loaded image."""
 
     def close(self) -> None:
         """Free the buffers."""

@@ -1,5 +1,6 @@
 """The model's work on one frame, as data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from drone_edge.core.image import ImageBuffer
 from drone_edge.inference.backend import Backend, CanvasOutput, Heads, Pass
 from drone_edge.inference.scan import Plan
+from drone_edge.model.spec import Size
 from drone_edge.plugins.head import Limits
+from drone_edge.plugins.preprocess import Normalisation, Region
 
 
 @dataclass(frozen=True)
@@ -33,3 +36,7 @@ class InferenceJob:
     def track_crops(self, squares: np.ndarray) -> np.ndarray:
         """Cut the verifier's crops from the frame, on the device that holds it."""
         return self.backend.track_crops(self.image, squares)
+
+    def preprocess(self, regions: Sequence[Region], normalisation: Normalisation, size: Size) -> np.ndarray:
+        """Cut the verifier's views from the frame, on the device that holds it."""
+        return self.backend.preprocess(self.image, regions, normalisation, size)

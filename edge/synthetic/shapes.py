@@ -43,7 +43,7 @@ def multirotor(rng: np.random.Generator) -> list[Part]:
     arm_width = rng.uniform(0.07, 0.18)
     rotor_opacity = int(rng.uniform(10, 110))
     parts = [Part([(0, -length, 0), (0, length, 0)], body_width)]
-    disc = _ring(1.6 / arms)
+    disc = ring(1.6 / arms)
     for angle in (np.arange(arms) + 0.5) * math.tau / arms:
         motor = np.array([reach * math.cos(angle), reach * math.sin(angle), rise])
         hub = motor + np.array([0, 0, 0.13])
@@ -91,7 +91,7 @@ def moulded_multirotor(rng: np.random.Generator) -> list[Part]:
         motor = np.array([side * reach, end * reach, 0.1 * end if style == "folding" else 0.08])
         hub = motor + np.array([0, 0, 0.15])
         parts += [Part([motor * (0, 0.2, 0), motor], arm_width), Part([motor, hub], arm_width * 1.2, tone=210)]
-        parts.append(Part(hub + _ring(0.55), tone=220, opacity=rotor_opacity))
+        parts.append(Part(hub + ring(0.55), tone=220, opacity=rotor_opacity))
         if style == "round":
             leg = np.array([(0.2, 0.2, -0.1), (leg_spread, 0.3, -leg_height), (leg_spread, 0, -leg_height)]) * (
                 side,
@@ -102,7 +102,7 @@ def moulded_multirotor(rng: np.random.Generator) -> list[Part]:
         elif style == "folding":
             parts.append(Part([motor, motor - np.array([0, 0, 0.18 + 0.1 * end])], 0.06))
         else:
-            parts.append(Part(motor + _ring(0.5), arm_width, tone=180))
+            parts.append(Part(motor + ring(0.5), arm_width, tone=180))
     camera = (0, 0.1, -0.6 * leg_height) if style == "round" else (0, length + 0.1, -0.12)
     return [*parts, Part([(0, camera[1], -0.1), camera], rng.uniform(0.16, 0.28), tone=int(rng.uniform(0, 230)))]
 
@@ -200,7 +200,7 @@ def draw(parts: list[Part], view: View) -> Image.Image:
     return image
 
 
-def _ring(radius: float) -> np.ndarray:
+def ring(radius: float) -> np.ndarray:
     circle = np.linspace(0, math.tau, 16)
     return np.stack([np.cos(circle), np.sin(circle), 0 * circle], axis=1) * radius
 

@@ -2,9 +2,11 @@
 
 import re
 
+VERIFIER_CLASSES = ("multirotor", "fixed-wing", "bird", "airplane", "helicopter", "clutter")
 DRONE_LABEL = "drone"
 CLUTTER_LABEL = "clutter"
-VERIFIER_CLASSES = (DRONE_LABEL, "bird", "airplane", "helicopter", CLUTTER_LABEL)
+# What each is called in a model's labels. Both kinds of airframe are a drone.
+VERIFIER_LABELS = (DRONE_LABEL, DRONE_LABEL, "bird", "airplane", "helicopter", CLUTTER_LABEL)
 
 _DRONE_WORDS = {"drone", "uav", "uas", "suas", "quadcopter", "quadrotor", "multirotor", "multicopter", "hexacopter"}
 

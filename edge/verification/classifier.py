@@ -1,48 +1,44 @@
-"""Turn the detector's scores and the verifier's logits into a track's label, and say whether it may alert."""
+"""Turn the detector's scores and the verifier's probabilities into a track's label, and say whether it may alert."""
 
 import math
-import operator
+from collections.abc import Container
 from enum import Enum
 from typing import NamedTuple
 
-from drone_edge.core.detections import side_px
-from drone_edge.core.options import UNIDENTIFIED, Sensitivity
+from drone_edge.core.options import UNIDENTIFIED
 from drone_edge.tracking.track import Track
-from drone_edge.verification.classes import CLUTTER_LABEL, VERIFIER_CLASSES
-from drone_edge.verification.logits import Evidence, interpolate, probabilities
+from drone_edge.verification.classes import CLUTTER_LABEL, DRONE_LABEL, VERIFIER_LABELS
+from drone_edge.verification.evidence import MEMORY_SAMPLES, Evidence
+from drone_edge.verification.file import Thresholds
 from drone_edge.verification.policy import Policy
 
 # When the detector decides. Its scores are summed over seconds.
 MIN_MARGIN_S = 0.2  # of the drone classes over the others; raising it delays alerts
 OTHER_CLASS_WEIGHT = 1.5  # how much the other classes count against a drone; raising it loses faint drones
-KEEP_FRACTION = 0.15  # an alert ends when the drone classes have less than this much of the sum
-VETO_SCORES = (0.25, 0.85)  # above the second mean score, the verifier has no veto
-VETO_LOGITS = (-2.0, -4.0)  # at those two scores, a track is vetoed if its looks give a lower drone logit
+KEEP_FRACTION = 0.15  # an alert ends when a drone has less than this much of the scores, or of the probability
 DOUBTFUL_SCORE = 0.5  # under this mean score, a static bird or aircraft is vetoed if it looks like clutter
-LARGE_PX = 96
-LARGE_BONUS = 0.2  # added to the score of an object so large that a detector sees it well
+MIN_CLUTTER_SPAN_PX = 8.0  # a smaller drone may look like a lamp or a far car, so that is no reason for a veto
 
-# When the verifier decides.
-SHAPE_SPANS_PX = (6, 14)  # over this range of sizes, the weight of the detector's classes rises from 0
-DETECTOR_CLASS_WEIGHT = 0.6
-FAINT_CLUTTER_LOGIT = 8.0  # added for clutter, as the detector's mean score falls from 1 to 0
-ALERT_LOGIT = 2.5
-LABEL_LOGIT = 0.3
-KEEP_LOGIT = -2.0
-EARLY_MARGIN = 3.0  # the extra logit that an alert needs after one sample. It is divided by the number of samples
-SENSITIVITY_LOGITS = {Sensitivity.LOW: -1.5, Sensitivity.MEDIUM: 0.0, Sensitivity.HIGH: 1.0}
-# A wrong name for a drone does more harm than no name. So a bird or an aircraft is named only by its looks.
-MIN_NAMED_PROBABILITY = 0.85
+# When the verifier decides. A wrong name for a drone does more harm than no name, so the other classes need more.
+MIN_PROBABILITIES = {DRONE_LABEL: 0.7, CLUTTER_LABEL: 0.5}
+MIN_OTHER_PROBABILITY = 0.85
 MIN_NAMED_SPAN_PX = 4.0  # anything smaller is a dot
 MIN_UNIDENTIFIED_SAMPLES = 15  # most birds and aircraft have been named by then
+SETTLED_SAMPLES = 40
+# The threshold comes from tracks of some seconds. A lamp stays for months, and would pass it by chance.
+SETTLED_MARGIN = 3.0
+# A busy scene has many short tracks, and each might pass the threshold by chance.
+EARLY_MARGIN = 3.0  # it falls as the standard error of a mean does
 
 
 class Withheld(str, Enum):
     """Why a track may not alert."""
 
+    UNVERIFIED = "not yet verified"
     CLUTTER = "clutter"
     OTHER_CLASS = "another class"
     UNCERTAIN = "too little evidence"
+    STATIC = "has not moved"
     LOW_SCORE = "low score"
     VETOED = "vetoed"
 
@@ -63,16 +59,11 @@ class Classification(NamedTuple):
 class Classifier:
     """Classifies tracks under one policy."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, thresholds: Thresholds) -> None:
         self._policy = policy
+        self._thresholds = thresholds
 
-    def classify(self, track: Track, evidence: Evidence | None) -> Classification:
-        """Classify a track. `evidence` is None until the verifier has seen it."""
-        if evidence is None:
-            return self._by_detector(track)
-        return (self._by_verifier if self._policy.defers_to_verifier else self._with_veto)(track, evidence)
-
-    def _by_detector(self, track: Track) -> Classification:
+    def by_detector(self, track: Track) -> Classification:
         """Classify a track by the detector's scores alone."""
         policy = self._policy
         total = sum(track.class_scores.values())
@@ -94,112 +85,117 @@ class Classifier:
             may_stay_open=drone >= KEEP_FRACTION * total,
         )
 
-    def _with_veto(self, track: Track, evidence: Evidence) -> Classification:
+    def with_veto(self, track: Track, evidence: Evidence) -> Classification:
         """Classify a track by the detector, unless it clearly looks like something else.
 
         The surer the detector is, the surer the verifier must be. How the object flies does not count.
         """
-        policy = self._policy
-        detected = self._by_detector(track)._replace(evidence=evidence)
+        detected = self.by_detector(track)._replace(evidence=evidence)
+        probabilities = _by_label(evidence, "veto")
         if detected.withheld == Withheld.OTHER_CLASS:
-            return self._unless_clutter(detected, evidence)
-        score = detected.drone_confidence + LARGE_BONUS * (side_px(track.box) >= LARGE_PX)
-        if score >= VETO_SCORES[1] or detected.class_id not in policy.drone_classes:
+            return self._vetoed(detected, probabilities) if _is_clutter(detected, evidence, probabilities) else detected
+        if evidence.facts.span_px < MIN_CLUTTER_SPAN_PX:
+            probabilities = _without_clutter(probabilities)
+        logit = _logit(_total(probabilities, self._policy.alerting_labels))
+        margin = logit + max(_logit(detected.drone_confidence), 0) - self._thresholds.veto
+        if margin >= 0 or detected.class_id not in self._policy.drone_classes:
             return detected
-        looks = probabilities(evidence.appearance)
-        margin = self._alert_logit(looks) - interpolate(score, VETO_SCORES, VETO_LOGITS)
-        if margin >= 0:
-            return detected
-        return self._vetoed(detected, looks)._replace(may_stay_open=detected.may_stay_open and margin > KEEP_LOGIT)
+        may_stay_open = detected.may_stay_open and margin > _logit(KEEP_FRACTION)
+        return self._vetoed(detected, probabilities)._replace(may_stay_open=may_stay_open)
 
-    def _unless_clutter(self, detected: Classification, evidence: Evidence) -> Classification:
-        """Veto a doubtful bird or aircraft that stays in one place, and looks most like clutter.
-
-        One that moves may be a drone in front of clutter. The verifier knows no other classes.
-        """
-        is_doubtful = detected.confidence < DOUBTFUL_SCORE and detected.label.casefold() in VERIFIER_CLASSES
-        if is_doubtful and evidence.is_static and evidence.appearance[-1] == max(evidence.appearance):
-            return self._vetoed(detected, probabilities(evidence.appearance))
-        return detected
-
-    def _vetoed(self, detected: Classification, looks: dict[str, float]) -> Classification:
+    def _vetoed(self, detected: Classification, probabilities: dict[str, float]) -> Classification:
         """Label a track as the verifier sees it."""
-        label = self._best_other(looks)
+        label = max(probabilities.keys() - self._policy.alerting_labels, key=probabilities.__getitem__)
         class_id = self._policy.class_ids.get(label)
         return detected._replace(
             label=label if class_id is None else self._policy.labels[class_id],
             class_id=class_id,
-            confidence=looks[label],
+            confidence=probabilities[label],
             withheld=Withheld.VETOED,
         )
 
-    def _by_verifier(self, track: Track, evidence: Evidence) -> Classification:
+    def by_verifier(self, evidence: Evidence, decision: str = "track") -> Classification:
+        """Classify a track, or a detection in a photo, by one of the verifier's decisions."""
         policy = self._policy
-        appearance = _add(evidence.appearance, self._detector_logits(track, evidence.span_px))
-        looks = probabilities(appearance)
-        combined = probabilities(_add(appearance, evidence.flight))
-        logit = self._alert_logit(combined)
-        # Flight alone never ends or weakens an alert, or a drone would become clutter by hovering.
-        best_logit = max(logit, self._alert_logit(looks))
-        drone_confidence = 1 / (1 + math.exp(-best_logit))
-        flying = 1 - combined[CLUTTER_LABEL]
-        alert_class = policy.alert_class(track)
-        class_id: int | None
-        if logit > LABEL_LOGIT:
-            label = policy.labels[alert_class]
-            class_id = alert_class
-            confidence = drone_confidence
-        else:
-            label = self._name(combined, looks, evidence.span_px)
-            class_id = policy.class_ids.get(label)
-            confidence = combined.get(label, flying)
-        is_candidate = logit > LABEL_LOGIT or label == UNIDENTIFIED
-        may_alert = logit >= ALERT_LOGIT + EARLY_MARGIN / evidence.samples
-        may_stay_open = best_logit > KEEP_LOGIT
-        if policy.alerts_on_unidentified and is_candidate:
-            may_alert |= evidence.samples >= MIN_UNIDENTIFIED_SAMPLES and _logit(flying) >= ALERT_LOGIT
+        probabilities = _by_label(evidence, decision)
+        label = _name(probabilities, evidence.facts.span_px)
+        class_id = policy.class_ids.get(label)
+        drone = _total(probabilities, policy.alerting_labels)
+        flying = 1 - probabilities[CLUTTER_LABEL]
+        alert_label = max(sorted(policy.alerting_labels), key=probabilities.__getitem__)
+        withheld = self._withheld(label, drone, evidence)
+        # Its looks alone can keep an alert open, or a drone would become clutter by hovering.
+        may_stay_open = max(drone, _total(_by_label(evidence, "veto"), policy.alerting_labels)) > KEEP_FRACTION
+        if policy.alerts_on_unidentified and label in (UNIDENTIFIED, DRONE_LABEL):
             may_stay_open = True
-            alert_class = policy.class_ids[UNIDENTIFIED] if label == UNIDENTIFIED else alert_class
-        other = Withheld.CLUTTER if label == CLUTTER_LABEL else Withheld.OTHER_CLASS
+            alert_label = label
+            if withheld and evidence.facts.samples >= MIN_UNIDENTIFIED_SAMPLES:
+                withheld = self._withheld(label, flying, evidence)
         return Classification(
             label if class_id is None else policy.labels[class_id],
             class_id,
-            confidence,
-            alert_class=alert_class,
-            drone_confidence=drone_confidence,
-            withheld=None if may_alert else Withheld.UNCERTAIN if is_candidate else other,
+            probabilities.get(label, flying),
+            alert_class=policy.class_ids[alert_label],
+            drone_confidence=drone,
+            withheld=withheld,
             may_stay_open=may_stay_open,
             evidence=evidence,
         )
 
-    def _name(self, combined: dict[str, float], looks: dict[str, float], span_px: float) -> str:
-        """Return the label of a track that is not taken for a drone."""
-        label = self._best_other(combined)
-        is_clear = span_px >= MIN_NAMED_SPAN_PX and looks[label] >= MIN_NAMED_PROBABILITY
-        return label if is_clear or label == CLUTTER_LABEL else UNIDENTIFIED
-
-    def _detector_logits(self, track: Track, span_px: float) -> list[float]:
-        """Express the detector's scores as the verifier's logits. Its classes count only if the object has a shape."""
-        total = sum(track.class_scores.values())
-        scores = [track.class_scores.get(self._policy.class_ids.get(label, -1), 0) for label in VERIFIER_CLASSES[:-1]]
-        fractions = [score / (total or 1) + 0.05 for score in scores]
-        weight = interpolate(span_px, SHAPE_SPANS_PX, (0, DETECTOR_CLASS_WEIGHT))
-        clutter = FAINT_CLUTTER_LOGIT * (0.5 - track.mean_score(total))
-        return [*[weight * math.log(fraction / fractions[0]) for fraction in fractions], clutter]
-
-    def _alert_logit(self, by_label: dict[str, float]) -> float:
-        """Return the log-odds of the classes that alert against all others."""
-        alerting = sum(by_label[label] for label in self._policy.alerting_labels)
-        return _logit(alerting) + SENSITIVITY_LOGITS[self._policy.sensitivity]
-
-    def _best_other(self, by_label: dict[str, float]) -> str:
-        """Return the likeliest class that does not alert."""
-        return max((label for label in by_label if label not in self._policy.alerting_labels), key=by_label.__getitem__)
+    def _withheld(self, label: str, probability: float, evidence: Evidence) -> Withheld | None:
+        margin = _logit(probability) - self._thresholds.alert
+        if margin >= alert_margin(evidence):
+            return None
+        if margin >= 0 and is_settled(evidence):
+            return Withheld.STATIC
+        if label == CLUTTER_LABEL:
+            return Withheld.CLUTTER
+        is_candidate = label == UNIDENTIFIED or label in self._policy.alerting_labels
+        return Withheld.UNCERTAIN if is_candidate else Withheld.OTHER_CLASS
 
 
-def _add(first: list[float], second: list[float]) -> list[float]:
-    return list(map(operator.add, first, second))
+def alert_margin(evidence: Evidence) -> float:
+    """Return by how much a track's log-odds must exceed the threshold."""
+    error = max(evidence.facts.samples**-0.5 - MEMORY_SAMPLES**-0.5, 0)
+    return EARLY_MARGIN * error + SETTLED_MARGIN * is_settled(evidence)
+
+
+def is_settled(evidence: Evidence) -> bool:
+    """Return whether an object has stayed in one place for some seconds."""
+    return evidence.is_static and evidence.facts.samples >= SETTLED_SAMPLES
+
+
+def _is_clutter(detected: Classification, evidence: Evidence, probabilities: dict[str, float]) -> bool:
+    """Return whether a doubtful bird or aircraft stays in one place, and looks most like clutter.
+
+    One that moves may be a drone in front of clutter. The verifier knows no other classes.
+    """
+    is_doubtful = detected.confidence < DOUBTFUL_SCORE and detected.label.casefold() in probabilities
+    return is_doubtful and evidence.is_static and probabilities[CLUTTER_LABEL] == max(probabilities.values())
+
+
+def _name(probabilities: dict[str, float], span_px: float) -> str:
+    label = max(probabilities, key=probabilities.__getitem__)
+    needed = MIN_PROBABILITIES.get(label, MIN_OTHER_PROBABILITY if span_px >= MIN_NAMED_SPAN_PX else math.inf)
+    return label if probabilities[label] >= needed else UNIDENTIFIED
+
+
+def _by_label(evidence: Evidence, decision: str) -> dict[str, float]:
+    probabilities = dict.fromkeys(VERIFIER_LABELS, 0.0)
+    for label, probability in zip(VERIFIER_LABELS, evidence.probabilities(decision), strict=True):
+        probabilities[label] += probability
+    return probabilities
+
+
+def _without_clutter(probabilities: dict[str, float]) -> dict[str, float]:
+    flying = probabilities | {CLUTTER_LABEL: 0.0}
+    total = sum(flying.values())
+    return {label: probability / total for label, probability in flying.items()}
+
+
+def _total(probabilities: dict[str, float], labels: Container[str]) -> float:
+    return min(sum(probability for label, probability in probabilities.items() if label in labels), 1.0)
 
 
 def _logit(probability: float) -> float:
-    return math.log((probability + 1e-12) / (1 - probability + 1e-12))
+    return math.log((probability + 1e-9) / (1 - probability + 1e-9))

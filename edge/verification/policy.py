@@ -8,7 +8,7 @@ from drone_edge.core.errors import InputError
 from drone_edge.core.options import UNIDENTIFIED, Sensitivity, Switch
 from drone_edge.model.spec import ModelSpec
 from drone_edge.tracking.track import Track
-from drone_edge.verification.classes import CLUTTER_LABEL, VERIFIER_CLASSES, means_drone, verifier_label
+from drone_edge.verification.classes import CLUTTER_LABEL, DRONE_LABEL, VERIFIER_LABELS, means_drone, verifier_label
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Policy:
         alerts = named.__contains__ if named else means_drone
         drone_classes = frozenset(class_id for class_id, label in enumerate(labels) if alerts(label))
         alerting = {verifier_label(labels[class_id]) for class_id in drone_classes}
-        is_known = any(map(means_drone, labels)) and alerting <= set(VERIFIER_CLASSES) - {CLUTTER_LABEL}
+        is_known = any(map(means_drone, labels)) and alerting <= set(VERIFIER_LABELS) - {CLUTTER_LABEL}
         is_verifiable = options.verifier == Switch.ON and is_known
         defers = is_verifiable and spec.defers_to_verifier
         if wants_unidentified and not defers:
@@ -65,8 +65,9 @@ class Policy:
             raise InputError(self.problem)
 
     def needs_verifying(self, score: float, class_id: int) -> bool:
-        """Return whether a drone detection in a video is too weak to report before its track is classified."""
-        return self.defers_to_verifier and class_id in self.drone_classes and score < self.min_confidence
+        """Return whether a detection in a video must not be reported before the verifier has seen it."""
+        is_sure_drone = self.verifier_labels[class_id] == DRONE_LABEL and score >= self.min_confidence
+        return self.defers_to_verifier and not is_sure_drone
 
     def alert_class(self, track: Track) -> int:
         """Return the alerting class that the detector has given this track most."""
@@ -75,15 +76,20 @@ class Policy:
         return max(self._sorted_drone_classes, key=lambda class_id: track.class_scores.get(class_id, 0), default=0)
 
     @cached_property
+    def verifier_labels(self) -> list[str]:
+        """What the verifier calls each of the model's classes."""
+        return [verifier_label(label) for label in self.labels]
+
+    @cached_property
     def class_ids(self) -> dict[str, int]:
         """The model's class for each of the verifier's labels that it has. One that alerts is preferred."""
         in_order = *self._sorted_drone_classes, *range(len(self.labels))
-        return {verifier_label(self.labels[class_id]): class_id for class_id in reversed(in_order)}
+        return {self.verifier_labels[class_id]: class_id for class_id in reversed(in_order)}
 
     @cached_property
     def alerting_labels(self) -> set[str]:
         """The verifier's labels of the classes that alert."""
-        return {verifier_label(self.labels[class_id]) for class_id in self.drone_classes}
+        return {self.verifier_labels[class_id] for class_id in self.drone_classes}
 
     @cached_property
     def _sorted_drone_classes(self) -> list[int]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from drone_edge.core.detections import Box
 from drone_edge.core.host_lock import host_lock
 from drone_edge.core.image import ImageBuffer
-from drone_edge.plugins.track_crops import BLOB_VALUES, CROP_PX, Blob, track_crops
+from drone_edge.plugins.track_crops import BLOB_VALUES, CROP_PX, Blob
 from drone_edge.tracking.ego_motion import EgoMotion
-from drone_edge.verification.crops import has_colour, view_px
+from drone_edge.verification.crops import Cropper, close_square
 
 SAMPLE_EVERY_S = 0.09
 CROPS = 4  # how many of a track's latest crops the verifier is shown
@@ -20,9 +20,7 @@ PATH_SAMPLES = 64  # and how many of its latest waypoints
 # A sample is of another object if it exceeds both of these.
 _MAX_GROWTH = 2.0  # its span, over the track's mean span
 _MAX_JUMP_SPANS = 4.0  # its distance from the last sample, in its own spans
-_DAY_LEVEL = 80  # a thermal image in false colour has a dark sky
-
-Cropper = Callable[[np.ndarray], np.ndarray]  # `track_crops` for one image
+_MAX_STATIC_GROWTH = 1.4  # an object that grows by more is coming straight at the camera
 
 
 class TrackSample(NamedTuple):
@@ -30,7 +28,6 @@ class TrackSample(NamedTuple):
 
     crop: np.ndarray
     blob: Blob
-    is_daylit: bool
     # The time, x and y against the background, the count of steps with unknown ego-motion, and the span.
     waypoint: np.ndarray
 
@@ -47,27 +44,21 @@ class CropSampler:
     def is_due(self, time_s: float) -> bool:
         return time_s - self._sampled_s >= SAMPLE_EVERY_S
 
-    def sample(
-        self, boxes: Sequence[Box], image: ImageBuffer, time_s: float, cropper: Cropper | None = None
-    ) -> list[TrackSample]:
-        """Return a sample for each box. By default the CPU cuts the crops."""
+    def sample(self, boxes: Sequence[Box], image: ImageBuffer, time_s: float, cropper: Cropper) -> list[TrackSample]:
+        """Return a sample for each box."""
         self._sampled_s = time_s
         with host_lock:
             shift = self._ego_motion.shift(image)
-            is_coloured = has_colour(image)
         self._background_shift += shift or 0
         self._unknown_shifts += shift is None
-        squares = np.array([((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, view_px(box)) for box in boxes], np.float32)
-        squares = squares.reshape(-1, 3)
-        rows = cropper(squares) if cropper else track_crops(image, squares)
+        rows = cropper.track_crops(np.array([close_square(box) for box in boxes], np.float32).reshape(-1, 3))
         crops = rows[:, BLOB_VALUES:].reshape(-1, CROP_PX, CROP_PX)
-        levels = rows[:, BLOB_VALUES:].mean(axis=1).tolist()
         samples = []
-        for (x, y, span_px, contrast), pixels, level in zip(rows[:, :BLOB_VALUES].tolist(), crops, levels, strict=True):
+        for (x, y, span_px, contrast), pixels in zip(rows[:, :BLOB_VALUES].tolist(), crops, strict=True):
             blob = Blob(complex(x, y), span_px, contrast)
             position = blob.centre - self._background_shift
             waypoint = np.array([time_s, position.real, position.imag, self._unknown_shifts, span_px])
-            samples.append(TrackSample(pixels, blob, is_coloured and level > _DAY_LEVEL, waypoint))
+            samples.append(TrackSample(pixels, blob, waypoint))
         return samples
 
 
@@ -77,14 +68,17 @@ class TrackHistory:
     def __init__(self, first: TrackSample) -> None:
         self.count = 1
         self.span_px = first.blob.span_px  # the mean of the latest samples
+        self.reach_px = 0.0  # the farthest that it has been from its start, both in the scene and in the image
         self.samples = deque([first] * CROPS, CROPS)
         self.path = np.tile(first.waypoint, (PATH_SAMPLES, 1))
+        self._first = first
         self._centres = np.full(PATH_SAMPLES, first.blob.centre)
 
     def add(self, sample: TrackSample) -> None:
         self.count += 1
         self.samples.append(sample)
         self.span_px = sum(each.blob.span_px for each in self.samples) / CROPS
+        self.reach_px = max(self.reach_px, distance_px(self._first, sample))
         for array, newest in ((self.path, sample.waypoint), (self._centres, sample.blob.centre)):
             array[:-1] = array[1:]
             array[-1] = newest
@@ -104,14 +98,13 @@ class TrackHistory:
     def is_static(self) -> bool:
         """Whether the object stays in one place: in the scene, as a mast does, or in the image, as an overlay does."""
         in_scene = self.path[-self.count :, 1:3].view(complex)
-        return min(_spread(in_scene), _spread(self._centres[-self.count :])) < 0.3 + 0.1 * self.span_px
+        is_in_place = min(_spread(in_scene), _spread(self._centres[-self.count :])) < 0.3 + 0.1 * self.span_px
+        return is_in_place and self.span_px < _MAX_STATIC_GROWTH * float(self.path[:CROPS, 4].mean())
 
 
-def network_inputs(histories: Sequence[TrackHistory]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the verifier's inputs for some tracks: the crops, whether they were taken by daylight, and the paths."""
-    crops = np.array([[sample.crop for sample in history.samples] for history in histories], np.float32)
-    daylight = np.array([history.samples[-1].is_daylit for history in histories], np.float32)
-    return crops, daylight, relative(np.array([history.path for history in histories]))
+def distance_px(first: TrackSample, second: TrackSample) -> float:
+    """Return how far an object has moved, in the scene or in the image, whichever is less."""
+    return min(abs(second.blob.centre - first.blob.centre), math.dist(first.waypoint[1:3], second.waypoint[1:3]))
 
 
 def _spread(points: np.ndarray) -> float:

@@ -51,7 +51,7 @@ def test_explain_gives_each_tracks_life_and_why_it_did_or_did_not_alert(tmp_path
     assert (drone["track_id"], drone["alert_frame"]) == (new["event"]["data"]["track_id"], new["frame"])
     assert (drone["withheld"], drone["last_frame"]) == (None, 59)
     assert 6 < drone["object_px"] < 26 <= drone["box_px"]
-    assert bird["peak_confidence"] < 0.9 < drone["peak_confidence"]
+    assert bird["peak_confidence"] < bird["needed_confidence"] <= drone["peak_confidence"]
     assert (bird["withheld"], bird["alert_frame"], bird["label"]) == ("another class", None, "bird")
     text = drone_edge("detect", files[1], "--explain").stdout
     assert re.search(r"frames 0 to 59  no alert: another class\n(.*\n)+ +appearance bird \d+%", text), text

@@ -77,7 +77,7 @@ def test_v2_form_with_its_own_nms_settings(export, detect, assert_builds):
     check_against_torchvision(network, (300, 190), export, detect, *options, assert_builds=assert_builds)
 
 
-@pytest.mark.parametrize("is_pruned", [False, True])
+@pytest.mark.parametrize("is_pruned", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_p2_added_with_small_anchors(export, detect, assert_builds, is_pruned):
     top, levels = (NoExtraLevels(), 4) if is_pruned else (LastLevelP6P7(32, 32), 6)
     sizes, ratios = ((6, 11, 20),) * levels, ((0.4, 0.8),) * levels

@@ -110,7 +110,7 @@ def check_against_yolov5(config, side, tmp_path, export, detect, assert_builds, 
 @pytest.mark.parametrize("config", ["yolov5l", pytest.param("hub/yolov3-spp", marks=pytest.mark.slow)])
 def test_the_classic_layout_with_objectness(tmp_path, export, detect, assert_builds, config):
     file, pixels, expected = check_against_yolov5(
-        config, 1056, tmp_path, export, detect, assert_builds, width_multiple=0.125, depth_multiple=0.2
+        config, 640, tmp_path, export, detect, assert_builds, width_multiple=0.125, depth_multiple=0.2
     )
     with pytest.raises(InputError, match="give them, in order, with --labels"):
         export(file)

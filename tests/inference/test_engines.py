@@ -51,7 +51,8 @@ def search_all(network, state_dir):
 
 def test_int8_is_kept_only_if_it_is_faster_and_plugins_win_a_tie(monkeypatch, tmp_path):
     tensorrt_stand_in.install(monkeypatch, HostGpu, faults={"INT8": "slow"})
-    search = search_all(DetectorNetwork(quantised(load_model()), (256, 160), is_paired=True), tmp_path)
+    model = quantised(load_model(), 0.047)  # at 0.1, some grey levels lie between two steps, and FP16 moves them
+    search = search_all(DetectorNetwork(model, (256, 160), is_paired=True), tmp_path)
     assert builds(tmp_path) == [*FP16, "INT8+FP16 without plugins", "INT8+FP16 with plugins"]
     assert (str(search.cache.read_engine().variant), search.failures()) == ("FP16 with plugins", [])
     assert [record.inference_ms for record in search.cache.records().values()] == pytest.approx([1, 1, 2, 2])

@@ -19,6 +19,7 @@ from drone_edge.model.file import load_model
 from drone_edge.plugins import motion
 from drone_edge.plugins.feature_diff import FeatureDiffKernel
 from drone_edge.synthetic.sky import SkyScene
+from drone_edge.verification.crops import CpuCropper, cut_views
 from tests.support import tensorrt_stand_in
 from tests.support.device import from_device, to_device
 from tests.support.host_cuda import HostGpu
@@ -135,6 +136,15 @@ def test_the_self_test_checks_the_engine_through_its_graph(make_gpu, monkeypatch
     monkeypatch.setattr(make_gpu, "record", lambda *_: lambda: None)
     ((_, problem),) = selftest.check_engine(load_model(), tmp_path)
     assert "differ from ONNX Runtime's" in problem
+
+
+def test_the_verifiers_views_are_the_same_from_the_gpu(make_gpu, monkeypatch, tmp_path):
+    tensorrt_stand_in.install(monkeypatch, make_gpu)
+    frame = frame_of(np.random.default_rng(0).integers(255, size=(130, 200, 3), dtype=np.uint8), 0)
+    boxes = [(90, 60, 104, 70), (-5, -5, 20, 20), (100, 20, 220, 150)]
+    with Detector(contrast_model(), device="gpu", state_dir=tmp_path) as detector:
+        views = cut_views(boxes, frame.image.size, detector.prepare(frame, []))
+    np.testing.assert_allclose(views, cut_views(boxes, frame.image.size, CpuCropper(frame.image)), atol=0.05)
 
 
 def test_no_engine_is_dropped_while_a_graph_is_recorded():

@@ -19,7 +19,7 @@ def test_the_earlier_image_passes_only_the_feature_layers_and_gives_the_same_out
     expected = streaming.run(["boxes", "scores"], {"image": NOW, "earlier": features})
     pair_frames(graph := model.graph(), model.spec)
     onnx.checker.check_model(graph)
-    assert sum(node.op_type == "Conv" for node in graph.graph.node) == 13 + 3
+    assert sum(node.op_type == "Conv" for node in graph.graph.node) == 14 + 3
     found = open_session(graph.SerializeToString()).run(None, {"image": NOW, EARLIER_IMAGE: EARLIER})
     for array, wanted in zip(found, expected, strict=True):
         np.testing.assert_allclose(array, wanted, atol=1e-5)

@@ -9,8 +9,6 @@ from drone_edge.plugins.track_crops import (
     BLOB_VALUES,
     CROP_PX,
     ROW_VALUES,
-    crop,
-    find_blob,
     launch_track_crops,
     track_crops,
 )
@@ -62,10 +60,8 @@ def test_a_dot_is_found_and_centred(gpu):
 def test_a_batch_gives_what_single_squares_give():
     rng = np.random.default_rng(1)
     image = tight_noise("NV12", 640, 360, rng)
-    squares, levels, expected = any_squares(rng, image.size), image.brightness(), []
-    for x, y, side in squares.tolist():
-        centre, *others = find_blob(levels, complex(x, y), side)
-        expected.append([centre.real, centre.imag, *others, *crop(levels, centre, side).flat])
+    squares = any_squares(rng, image.size)
+    expected = [track_crops(image, square[None])[0] for square in squares]
     rows = track_crops(image, squares)
     assert rows.dtype == np.float32
     assert_agree(rows, np.array(expected), squares)
@@ -74,9 +70,10 @@ def test_a_batch_gives_what_single_squares_give():
 @pytest.mark.parametrize("side", [24, 50.5, 96])
 def test_a_crop_is_resampled_as_pillow_does(side):
     levels = np.random.default_rng(0).integers(0, 256, (150, 200), np.uint8)
-    box = np.add((90.25, 70.5) * 2, np.multiply((-0.5, -0.5, 0.5, 0.5), side))
+    (row,) = track_crops(ImageBuffer.from_array(levels), np.array([(90.25, 70.5, side)], np.float32))
+    box = np.add(np.tile(row[:2], 2), np.multiply((-0.5, -0.5, 0.5, 0.5), side))
     expected = Image.fromarray(levels).convert("F").resize((CROP_PX, CROP_PX), Image.Resampling.BILINEAR, tuple(box))
-    np.testing.assert_allclose(crop(levels, 90.25 + 70.5j, side), expected, atol=0.01)
+    np.testing.assert_allclose(row[BLOB_VALUES:].reshape(CROP_PX, CROP_PX), expected, atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from drone_edge.inference.scan import input_shape
 from drone_edge.inference.tensorrt.detector_network import DetectorNetwork
 from drone_edge.inference.tensorrt.variant import Variant
 from drone_edge.model.file import load_model
+from drone_edge.verification.file import load_verifier
 from drone_edge.verification.network import VerifierNetwork
 
 
@@ -40,7 +41,7 @@ def _build(path, width, height, precision, scan):
     builder.new_config = config_for_ampere
     variant = Variant(precision, plugins=False)
     if scan == "verifier":
-        network = VerifierNetwork()
+        network = VerifierNetwork(load_verifier(load_model()))
     else:
         model = load_model(path)
         network = DetectorNetwork(model, *input_shape(Scan(scan), (int(width), int(height)), model.spec))

@@ -130,8 +130,8 @@ class Builder:
             self._logger.log(ERROR, "no implementation for a layer")
             return None
         if fault == "garbage":
-            weights = max(model.graph.initializer, key=lambda tensor: len(tensor.raw_data))
-            weights.raw_data = bytes(len(weights.raw_data))
+            for kernel in (tensor for tensor in model.graph.initializer if len(tensor.dims) == 4):
+                kernel.raw_data = bytes(len(kernel.raw_data))
         model.doc_string = name
         return model.SerializeToString()
 

@@ -1,23 +1,21 @@
 """The shipped models on generated scenes. That shows the parts working together, and is no measure of accuracy."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
 from drone_edge.core.detections import Detections
-from drone_edge.core.errors import InputError
 from drone_edge.core.options import Sensitivity
 from drone_edge.model.file import STARTER
 from drone_edge.pipeline import Pipeline
 from drone_edge.synthetic import shapes
 from drone_edge.tracking.kalman import KalmanFilter
 from drone_edge.tracking.track import Track
-from drone_edge.verification import network, verifier
-from drone_edge.verification.classifier import Classifier
-from drone_edge.verification.logits import Evidence
-from drone_edge.verification.policy import Policy
+from drone_edge.verification import file, network, verifier
+from drone_edge.verification.crops import CpuCropper
 from tests.support.models import bright_box_model, frame_of
 from tests.support.scenes import SIZE, SKY, arrays, bird, crossing, drone, film
 
@@ -42,8 +40,10 @@ def raised(results):
     return [alert for result in results for alert in result.alerts if alert.kind != "update"]
 
 
-def test_the_shipped_models_are_under_4_mb_together():
-    assert STARTER.stat().st_size + network.VERIFIER.stat().st_size < 4_000_000
+def test_the_shipped_models_and_their_checkpoints_are_under_15_mb_together():
+    checkpoints = list((Path(__file__).parents[2] / "starter/weights").iterdir())
+    assert len(checkpoints) == 2
+    assert sum(path.stat().st_size for path in (STARTER, file.SHIPPED, *checkpoints)) < 15_000_000
 
 
 @pytest.mark.parametrize(("fps", "side"), [(30, 26), (10, 26), (30, 14), (5, 70)])
@@ -60,9 +60,9 @@ def test_a_bird_is_named_and_alerts_only_those_who_ask():
     assert [alert.label for alert in raised(by_starter(film(bird, 3), ["bird"]))] == ["bird"]
 
 
-@pytest.mark.parametrize("arrives_s", [0, 2])
-def test_a_drone_that_hovers_for_a_minute_is_one_alert(arrives_s):
-    frames = film(drone, 60, fps=5, place=lambda time_s: crossing(min(time_s, arrives_s)))
+@pytest.mark.parametrize(("arrives_s", "side"), [(2, 26), (0, 26), (0, 60)])
+def test_a_drone_that_hovers_for_a_minute_is_one_alert(arrives_s, side):
+    frames = film(drone, 60, fps=5, side=side, place=lambda time_s: crossing(min(time_s, arrives_s)))
     results = by_starter(frames)
     assert [alert.kind for alert in raised(results)] == ["new"]
     assert results[-1].detections.rows[:, 4:].tolist() == [[pytest.approx(1, abs=0.15), 0]]
@@ -76,8 +76,9 @@ def test_a_track_that_jumps_to_a_larger_object_is_judged_anew(side, x, samples):
         for number, (side_px, x_px) in enumerate([(8, 60)] * 5 + [(side, x)]):
             (pixels,) = arrays(drone, 1, fps=1, place=lambda _, x_px=x_px: (x_px, 90), side=side_px)
             track.box = x_px - side_px, 90 - side_px, x_px + side_px, 90 + side_px
-            judge.observe([track], frame_of(pixels, number, fps=10))
-    assert judge.classify(track).evidence.samples == samples
+            frame = frame_of(pixels, number, fps=10)
+            judge.observe([track], frame, CpuCropper(frame.image))
+    assert judge.classify(track).evidence.facts.samples == samples
 
 
 def test_an_alert_ends_when_its_track_proves_to_be_a_bird():
@@ -156,14 +157,6 @@ def test_a_doubtful_bird_that_looks_like_clutter_is_vetoed(label, score, is_mast
     assert [track.label for track in result.tracks] == [label if is_reported else "clutter"]
 
 
-@pytest.mark.parametrize(("is_static", "label"), [(True, "clutter"), (False, "bird")])
-def test_a_doubtful_bird_that_moves_is_kept_whatever_it_looks_like(is_static, label):
-    policy = Policy.for_model(bright_box_model(labels=("bird", "drone")).spec)
-    track = Track("test", 1, (0, 0, 9, 9), KalmanFilter(0j, 0), class_scores={0: 0.4}, detected_s=1)
-    evidence = Evidence([0, 0, 0, 0, 9], [0] * 5, samples=20, span_px=9, is_static=is_static)
-    assert Classifier(policy).classify(track, evidence).label == label
-
-
 def test_with_the_verifier_off_the_detector_alone_decides():
     pipeline = Pipeline(bright_box_model(), verifier="off")
     assert [alert.label for alert in raised(by_own_detector(film(bird, 2), 0.6, pipeline=pipeline))] == ["drone"]
@@ -178,6 +171,17 @@ def test_a_dot_that_hovers_or_flies_straight_is_never_vetoed(speed_px_s):
     assert [alert.kind for alert in raised(results)] == ["new"]
 
 
+def test_a_bright_speck_is_not_vetoed_for_looking_like_a_lamp():
+    def frames():
+        for number in range(20):
+            pixels = np.full(SIZE[::-1], 40, np.uint8)
+            pixels[88:92, 58 + 2 * number : 62 + 2 * number] = 240
+            yield frame_of(pixels, number, fps=10)
+
+    results = by_own_detector(frames(), 0.5, place=lambda time_s: (60 + 20 * time_s, 90))
+    assert [alert.kind for alert in raised(results)] == ["new"]
+
+
 def test_a_dot_that_flies_straight_is_unidentified_and_alerts_those_who_ask():
     def frames():
         return film(lambda _: AIRPLANE, 5, fps=10, side=4, place=lambda time_s: (60 + 9 * time_s, 70))
@@ -188,10 +192,11 @@ def test_a_dot_that_flies_straight_is_unidentified_and_alerts_those_who_ask():
     assert [alert.label for alert in raised(by_starter(film(drone, 2), "unidentified"))] == ["drone"]
 
 
-@pytest.mark.parametrize(("model", "verifier"), [(bright_box_model(), "on"), (None, "off")])
-def test_alerting_on_the_unidentified_is_refused_where_nothing_can_be(model, verifier):
-    with pytest.raises(InputError, match="nothing is unidentified unless the verifier decides"):
-        Pipeline(model, alert_on="unidentified", verifier=verifier)
+@pytest.mark.parametrize("shape", [drone, bird])
+def test_a_photo_is_verified_too(shape):
+    (result,) = by_starter(film(shape, 1, fps=1, side=40))
+    assert [found.label == "drone" for found in result.detections] == [shape is drone]
+    assert [each.evidence.facts.samples for each in result.classifications.values()] == [1]
 
 
 def test_a_class_that_the_verifier_does_not_know_is_left_to_the_detector():

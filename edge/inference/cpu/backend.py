@@ -20,7 +20,7 @@ from drone_edge.model.spec import BOXES, IMAGE, SCORES, Size
 from drone_edge.plugins.detection_nms import detection_nms
 from drone_edge.plugins.head import Limits, SizedHead
 from drone_edge.plugins.motion import cell_changes
-from drone_edge.plugins.preprocess import preprocess
+from drone_edge.plugins.preprocess import Normalisation, Region, preprocess
 from drone_edge.plugins.track_crops import track_crops
 
 # Cameras that run the same network share its session, for as long as any of them is open.
@@ -43,6 +43,13 @@ def open_session(data: bytes, threads: int | None = None) -> onnxruntime.Inferen
     # Q/DQ nodes then round as written, as in TensorRT, and are not swapped for kernels that saturate on some CPUs.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+
+
+def preprocessed(image: ImageBuffer, regions: Sequence[Region], normalisation: Normalisation, size: Size) -> np.ndarray:
+    """Return new planes of this size, filled by `preprocess`."""
+    planes = np.empty((normalisation.channels, *size[::-1]), np.float32)
+    preprocess(image, regions, normalisation, planes)
+    return planes
 
 
 class CpuBackend:
@@ -98,6 +105,8 @@ class CpuBackend:
 
     def track_crops(self, image: ImageBuffer, squares: np.ndarray) -> np.ndarray:
         return track_crops(image, squares)
+
+    preprocess = staticmethod(preprocessed)
 
     def close(self) -> None:
         self._slots.clear()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from drone_edge.tracking.track import Track
 
 CROPS_PER_MEGAPIXEL = 3  # in each frame for candidates, and as many for motion; the sweep finds what they leave
 OVERVIEW_EVERY_S = 0.25
+OVERVIEW_SCALES = (1, 0.5)  # in turn. At half the size, even a drone that fills the frame is small enough to be found
 BUSY_FRACTION = 0.5  # a scene is busy once its crops take this much of the frame's pixels
 BUSY_MEMORY_S = 0.5  # that fraction is averaged over about this long
 _CELLS_PER_CROP = 8
@@ -42,6 +43,7 @@ class Planner:
         self._cropped_fraction = 0.0
         self._time_s = -math.inf
         self._overview_s = -math.inf
+        self._overview_scales = cycle(OVERVIEW_SCALES)
         self._last_plan = tiles
         self._frame_number = 0
 
@@ -113,6 +115,7 @@ class Planner:
         self._overview_s = self._time_s
         width, height = self._frame_size
         scale = min(min(self._tiles.size[0] // ROW_PX, 3) * ROW_PX / width, 2 * ROW_PX / height, 1)
+        scale *= next(self._overview_scales)
         return [Crop.filling(Rect(0, 0, width, height), (max(round(width * scale), 1), max(round(height * scale), 1)))]
 
     def _pack(self, crops: list[Crop]) -> Packer | None:

@@ -12,6 +12,7 @@ from drone_edge.inference.tensorrt.variant import Variant
 from drone_edge.model.spec import ModelSpec
 from drone_edge.plugins.detection_nms import decode_boxes, detection_nms
 from drone_edge.plugins.head import MAX_QUERIES, SizedHead
+from drone_edge.plugins.preprocess import Normalisation, Rect, Region
 from drone_edge.synthetic.sky import SkyScene
 
 _MIN_SCORE = 0.0  # so that NMS has work even where the model finds nothing
@@ -53,6 +54,9 @@ def _check_other_kernels(engine: Backend, reference: Backend, images: list[Image
     square = np.array([(30.5, 33, 40)], np.float32)
     if not np.allclose(engine.track_crops(image, square), reference.track_crops(image, square), atol=0.5):
         raise DroneEdgeError("the track crops kernel differs from its reference")
+    view = [Region(Rect(3, 5, 50, 50), Rect(0, 0, 32, 32))], Normalisation(), (32, 32)
+    if not np.allclose(engine.preprocess(image, *view), reference.preprocess(image, *view), atol=0.01):
+        raise DroneEdgeError("the preprocessing kernel differs from its reference")
 
 
 def _in_order_of(expected: Heads, heads: Heads, sized: SizedHead) -> Heads:

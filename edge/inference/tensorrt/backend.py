@@ -20,7 +20,7 @@ from drone_edge.model.spec import BOXES, IMAGE, SCORES, ModelSpec, Size
 from drone_edge.plugins.detection_nms import DetectionNmsKernel, workspace_bytes
 from drone_edge.plugins.head import Head, Limits, SizedHead
 from drone_edge.plugins.motion import grid_shape, launch_cell_changes
-from drone_edge.plugins.preprocess import PreprocessKernel
+from drone_edge.plugins.preprocess import Normalisation, PreprocessKernel, Region
 from drone_edge.plugins.track_crops import ROW_VALUES, launch_track_crops
 
 # The tensors of NMS. An engine with the plugin has them as its own.
@@ -116,7 +116,7 @@ class _FrameRequest:
 class CudaBackend:
     """The `Backend` of one camera on a shared engine.
 
-    A frame is uploaded once. Only the motion of its cells, its detections and its tracks' crops are downloaded.
+    A frame is uploaded once. Only the motion of its cells, its detections and its tracks' images are downloaded.
     """
 
     def __init__(self, spec: ModelSpec, engine: EngineWorker, stopwatch: Stopwatch | None = None) -> None:
@@ -132,6 +132,7 @@ class CudaBackend:
         self._counts = Staging(self._gpu, (2,), np.int32)
         self._squares = Staging(self._gpu, (3,), np.float32)
         self._crops = Staging(self._gpu, (ROW_VALUES,), np.float32)
+        self._planes = Staging(self._gpu, (), np.float32)
         self._slots: dict[int, list[int]] = {}  # the addresses of each slot's temporal features
 
     def load(self, image: ImageBuffer) -> ImageBuffer:
@@ -172,6 +173,19 @@ class CudaBackend:
             gpu.wait()
         return crops.copy()
 
+    def preprocess(
+        self, image: ImageBuffer, regions: Sequence[Region], normalisation: Normalisation, size: Size
+    ) -> np.ndarray:
+        host_regions, regions_address = self._stage_regions([tuple(regions)])
+        shape = normalisation.channels, *size[::-1]
+        planes, address = self._planes.rows(math.prod(shape))
+        with self._gpu as gpu:
+            gpu.upload(regions_address, host_regions)
+            PreprocessKernel(image, normalisation).launch(regions_address, len(regions), address, size, gpu.stream)
+            gpu.download(planes, address)
+            gpu.wait()
+        return planes.reshape(shape).copy()
+
     def close(self) -> None:
         self._gpu.close()
         del self._engine
@@ -179,9 +193,7 @@ class CudaBackend:
     def _request(
         self, canvases: Sequence[Canvas], passes: Sequence[Sequence[Pass]], limits: Limits, *, wants_heads: bool
     ) -> _FrameRequest:
-        numbers = flatten_regions(canvases) or [0]
-        regions, regions_address = self._regions.rows(len(numbers))
-        regions[:] = numbers
+        regions, regions_address = self._stage_regions(canvases)
         host_limits, _ = self._limits.rows(len(limits))
         host_limits[:] = limits
         self._allocate_slots(passes)
@@ -197,6 +209,12 @@ class CudaBackend:
             self._slots,
             [(self._empty_like(BOXES), self._empty_like(SCORES)) for _ in canvases] if wants_heads else [],
         )
+
+    def _stage_regions(self, canvases: Sequence[Canvas]) -> tuple[np.ndarray, int]:
+        numbers = flatten_regions(canvases) or [0]
+        regions, address = self._regions.rows(len(numbers))
+        regions[:] = numbers
+        return regions, address
 
     def _empty_like(self, name: str) -> np.ndarray:
         tensor = self._engine.tensors[name]

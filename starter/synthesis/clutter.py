@@ -5,23 +5,36 @@ import string
 import cv2
 import numpy as np
 
-from starter.footage import GreyClip
+from drone_edge.starter.synthesis.randomness import log_uniform
 
 SIDE_PX = 512
 
 
-def generate(rng: np.random.Generator) -> GreyClip:
-    """Draw one cluttered background, as a clip of one frame with no objects."""
+def outdoors(rng: np.random.Generator) -> np.ndarray:
+    """Draw clouds, with shapes and trees in front of them."""
     scene = fractal_noise(rng, rng.uniform(50, 210), rng.uniform(3, 45))
-    for _ in range(rng.choice([0, 6, 25, 120])):
+    for _ in range(rng.choice([0, 0, 6, 25, 120])):
         mask = _shape_mask(rng)
         paint = fractal_noise(rng, rng.uniform(0, 255), rng.uniform(0, 25), octaves=int(rng.integers(1, 8)))
         scene += (paint - scene) * (mask / np.float32(255))
     for _ in range(rng.choice([0, 0, 2, 5])):
         scene += (rng.choice([20, 50, 230]) - scene) * (_tree_mask(rng) / np.float32(255))
-    scene = cv2.GaussianBlur(scene, (0, 0), rng.uniform(0.3, 1.3))
-    frames = scene.clip(0, 255).astype(np.uint8)[None]
-    return GreyClip(frames, [np.empty((0, 5), np.float32)], is_thermal=rng.random() < 0.25)
+    return cv2.GaussianBlur(scene, (0, 0), rng.uniform(0.3, 1.3))
+
+
+def city_lights(rng: np.random.Generator) -> np.ndarray:
+    """Draw a dark scene with rows of lamps, lit windows and signs."""
+    lights = np.zeros((SIDE_PX, SIDE_PX), np.float32)
+    horizon = rng.uniform(0, 0.5) * SIDE_PX
+    for _ in range(round(log_uniform(15, 250, rng))):
+        start = rng.uniform((0, horizon), SIDE_PX)
+        step = rng.normal(0, 9, 2) * (1, rng.choice([0, 1]))
+        size = rng.exponential(1.2, 2)
+        for index in range(rng.choice([1, 1, 2, 4, 9])):
+            corner = start + index * step
+            cv2.rectangle(lights, corner.astype(int), (corner + size).astype(int), log_uniform(60, 900, rng), -1)
+    glow = cv2.GaussianBlur(lights, (0, 0), rng.uniform(0.5, 1.2)) + cv2.GaussianBlur(lights, (0, 0), rng.uniform(2, 6))
+    return outdoors(rng) * rng.uniform(0.05, 0.3) + glow
 
 
 def small_cloud(side: int, is_thermal: bool, rng: np.random.Generator) -> np.ndarray:

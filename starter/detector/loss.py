@@ -3,15 +3,15 @@
 import torch
 from torch.nn import functional
 
-from starter.network import ANCHOR_PX, STRIDE
-
-NEGATIVE_WEIGHT = 2.5  # real frames are far emptier than the training examples
+STRIDE = 8
+ANCHOR_PX = 24
+NEGATIVE_WEIGHT = 2.0  # real frames are far emptier than the training examples
 
 
 def centre_point_loss(maps: tuple[torch.Tensor, ...], objects: torch.Tensor) -> torch.Tensor:
     """Return the objectness, box and class losses, each a mean over the objects.
 
-    `objects` has the rows that `PairGenerator.generate` returns. Rows with no width are padding.
+    `objects` has the rows that `examples.generate` returns. Rows with no width are padding.
     """
     deltas, object_logits, class_logits = (part.float().flatten(2) for part in maps)
     centres_px = (torch.arange(maps[0].shape[-1], device=objects.device) + 0.5) * STRIDE

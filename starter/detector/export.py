@@ -1,15 +1,12 @@
-"""Write trained weights as the package's starter model: python -m starter.export WEIGHTS.pt"""
-
-import argparse
-from pathlib import Path
-
-import torch
+"""Turn the trained detector into a model file."""
 
 from drone_edge.export.trace import trace
+from drone_edge.model.file import Model
 from drone_edge.model.spec import ModelSpec, State
 from drone_edge.plugins.head import Head, Level
 from drone_edge.plugins.preprocess import Normalisation
-from starter.network import ANCHOR_PX, FEATURES, GREY_MEAN, GREY_STD, LABELS, STRIDE, StarterNetwork
+from drone_edge.starter.detector.loss import ANCHOR_PX, STRIDE
+from drone_edge.starter.detector.network import FEATURES, GREY_MEAN, GREY_STD, LABELS, StarterNetwork
 
 # One square anchor, centred in its cell.
 _LOW = (STRIDE - ANCHOR_PX) / 2
@@ -29,15 +26,6 @@ SPEC = ModelSpec(
 )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weights", type=Path)
-    parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "edge/model/starter.onnx")
-    args = parser.parse_args()
-    network = StarterNetwork().clip_activations()
-    network.load_state_dict(torch.load(args.weights, map_location="cpu", weights_only=True))
-    trace(network, SPEC).save(args.output)
-
-
-if __name__ == "__main__":
-    main()
+def export_detector(network: StarterNetwork) -> Model:
+    """Return the network as a model, with the starter's metadata."""
+    return trace(network, SPEC)

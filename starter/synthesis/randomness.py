@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 Item = TypeVar("Item")
+Pools = Sequence[tuple[float, Sequence[Item]]]  # each pool is a weight and its items
 
 
 def pick(items: Sequence[Item], rng: np.random.Generator) -> Item:
@@ -14,8 +15,8 @@ def pick(items: Sequence[Item], rng: np.random.Generator) -> Item:
     return items[int(rng.integers(len(items)))]
 
 
-def pick_from_pools(pools: Sequence[tuple[float, Sequence[Item]]], rng: np.random.Generator) -> Item:
-    """Choose a pool by its weight, and return one of its items. Each pool is a weight and its items."""
+def pick_from_pools(pools: Pools[Item], rng: np.random.Generator) -> Item:
+    """Choose a pool by its weight, and return one of its items."""
     bounds = np.cumsum([weight for weight, _ in pools])
     _, items = pools[np.searchsorted(bounds, rng.random() * bounds[-1])]
     return pick(items, rng)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from starter import clutter
-from starter.clutter import SIDE_PX
-from starter.randomness import log_uniform, pick
+from drone_edge.starter.synthesis import clutter
+from drone_edge.starter.synthesis.clutter import SIDE_PX
+from drone_edge.starter.synthesis.randomness import log_uniform, pick
 
 
 class _Pen:

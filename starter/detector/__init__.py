@@ -1,0 +1,1 @@
+"""The starter detector: its network, its loss and its training examples."""

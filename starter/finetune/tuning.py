@@ -1,0 +1,191 @@
+"""Fine-tune the shipped detector and verifier, and return the result only if it loses no drone."""
+
+import heapq
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import nn
+
+from drone_edge.calibration.data.clip import Clip, class_names_in
+from drone_edge.calibration.data.reader import read_labelled_set, read_set
+from drone_edge.camera.recording import UNSTAMPED_FPS
+from drone_edge.core.errors import DroneEdgeError, InputError
+from drone_edge.model.file import Model, load_model
+from drone_edge.starter.checkpoint import DETECTOR_FILE, SHIPPED, VERIFIER_FILE, load_weights
+from drone_edge.starter.classes import FIXED_WING, IGNORED
+from drone_edge.starter.detector import examples as detector_examples
+from drone_edge.starter.detector.export import export_detector
+from drone_edge.starter.detector.network import StarterNetwork
+from drone_edge.starter.finetune.excerpts import cut_excerpts, propose_starts
+from drone_edge.starter.finetune.gate import GENERATED_FLIGHTS, Score, count_generated_alerts, survey_clips
+from drone_edge.starter.finetune.survey import Survey
+from drone_edge.starter.fit import fit
+from drone_edge.starter.footage import Footage
+from drone_edge.starter.synthesis.library import Library
+from drone_edge.starter.synthesis.randomness import pick
+from drone_edge.starter.verifier.examples import AppearanceExamples, recorded_example
+from drone_edge.starter.verifier.network import VerifierModule
+from drone_edge.starter.verifier.tracks import RecordedTrack, record_tracks
+from drone_edge.verification.classes import means_drone
+from drone_edge.verification.file import VerifierFile, load_verifier
+
+log = logging.getLogger(__name__)
+
+MAX_FOOTAGE_MINUTES = 120
+MAX_EXCERPTS = 150  # of the flights, and as many of the drone-free footage
+# How far the weights go from the shipped ones to the tuned ones. A part of the way forgets less of other drones.
+BLENDS = (0.7, 0.35)
+_FLIGHTS_WEIGHT = 0.1  # beside the generated backgrounds' `GENERATED_WEIGHT`
+_BACKGROUND_WEIGHT = 0.3
+_MISTAKES_FRACTION = 0.15  # of the verifier's examples
+_MISTAKEN_TRACKS = 20
+
+
+@dataclass(frozen=True)
+class FinetuneRequest:
+    """The footage to learn from, and for how long."""
+
+    flights: Sequence[Path]
+    background: Sequence[Path]
+    check: Path | None
+    minutes: float
+
+
+class Finetuned(NamedTuple):
+    """A model that has passed the comparison with the shipped one."""
+
+    model: Model
+    before: Score
+    after: Score
+    drone_clips: int
+
+    def lines(self) -> list[str]:
+        """Return the comparison, for people."""
+        before, after = self.before, self.after
+        return [
+            f"false alerts: {before.false_alerts} before, {after.false_alerts} now",
+            f"clips of drones that alert, of {self.drone_clips}: "
+            f"{len(before.alerted)} before, {len(after.alerted)} now",
+            f"generated flights that alert, of {GENERATED_FLIGHTS}: "
+            f"{before.generated_alerted} before, {after.generated_alerted} now",
+        ]
+
+
+def finetune(request: FinetuneRequest) -> Finetuned:
+    """Learn from a site's footage. Raise `DroneEdgeError` if every result is worse than the shipped model."""
+    flights, background, check = _find_clips(request)
+    shipped = load_model()
+    surveys = [survey_clips(shipped, clips) for clips in (flights, background, check)]
+    rng = np.random.default_rng(0)
+    pools = [
+        (_FLIGHTS_WEIGHT, _excerpts(surveys[0], rng, has_drones=True)),
+        (_BACKGROUND_WEIGHT, _excerpts(surveys[1], rng, has_drones=False)),
+    ]
+    if flights and not pools[0][1]:
+        raise InputError("the model follows nothing that flies in --flights, and they have no labels; label the drones")
+    library = Library([pool for pool in pools if pool[1]], rng)
+    before = Score.from_surveys(surveys[0] | surveys[2], surveys[1], count_generated_alerts(shipped, library))
+    for model in _candidates(library, pools[1][1], shipped, 60 * request.minutes):
+        drones = survey_clips(model, flights + check)
+        after = Score.from_surveys(drones, survey_clips(model, background), count_generated_alerts(model, library))
+        faults = "; ".join(after.faults(before))
+        if not faults:
+            with_drones = [clip for clip in check if any(means_drone(name) for name in class_names_in([clip]))]
+            return Finetuned(model, before, after, len(flights) + len(with_drones))
+        log.info("a candidate is refused: %s", faults)
+    raise DroneEdgeError(f"refused: {faults}. Add --flights, or check that no drone is in --background")
+
+
+def _find_clips(request: FinetuneRequest) -> tuple[list[Clip], list[Clip], list[Clip]]:
+    if not request.flights and not request.background:
+        raise InputError("name drone-free footage with --background, video of drones with --flights, or both")
+    flights = {clip.path.resolve(): clip for path in request.flights for clip in read_set(path)}
+    background = {clip.path.resolve(): Clip(clip.path, {}) for path in request.background for clip in read_set(path)}
+    check = read_labelled_set(request.check) if request.check else []
+    if both := flights.keys() & background.keys():
+        raise InputError(f"{min(both)} is in both --flights and --background")
+    if still := next((clip for clip in (*flights.values(), *check) if clip.is_still), None):
+        raise InputError(f"{still.path} is a still, which raises no alert; --flights and --check take video")
+    minutes = sum(map(_duration_s, (*flights.values(), *background.values(), *check))) / 60
+    if minutes > MAX_FOOTAGE_MINUTES:
+        raise InputError(f"the footage lasts {minutes:.0f} minutes, and the limit is {MAX_FOOTAGE_MINUTES}")
+    return list(flights.values()), list(background.values()), check
+
+
+def _duration_s(clip: Clip) -> float:
+    if clip.is_still or clip.path.is_dir():
+        return (1 if clip.is_still else len(list(clip.path.iterdir()))) / UNSTAMPED_FPS
+    capture = cv2.VideoCapture(str(clip.path))
+    return max(capture.get(cv2.CAP_PROP_FRAME_COUNT), 0) / max(capture.get(cv2.CAP_PROP_FPS), 1)
+
+
+def _excerpts(surveys: Mapping[Clip, Survey], rng: np.random.Generator, *, has_drones: bool) -> list[Footage]:
+    starts = [
+        each for clip, found in surveys.items() for each in propose_starts(clip, found, rng, has_drones=has_drones)
+    ]
+    chosen = sorted(starts, key=lambda start: -start.priority)[:MAX_EXCERPTS]
+    return [
+        excerpt
+        for clip, found in surveys.items()
+        for excerpt in cut_excerpts(clip, found, [each for each in chosen if each.clip is clip], has_drones=has_drones)
+    ]
+
+
+def _candidates(library: Library, drone_free: Sequence[Footage], shipped: Model, seconds: float) -> Iterator[Model]:
+    """Train both networks, and yield a model for each of `BLENDS`. The decision stays as it was calibrated."""
+    detector, verifier = _shipped_networks()
+    appearance = verifier.appearance
+    tracks = record_tracks(library.footage, shipped)
+    examples = AppearanceExamples(library, tracks)
+    mistakes = _most_like_drones([track for track in tracks if track.footage in drone_free], appearance)
+
+    def verifier_example(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
+        if mistakes and rng.random() < _MISTAKES_FRACTION:
+            return recorded_example(pick(mistakes, rng), rng)
+        return examples.generate(rng)
+
+    log.info("training the detector")
+    generate = partial(detector_examples.generate, library)
+    fit(detector, detector.loss, generate, rate=3e-4, seconds=0.4 * seconds, batch_size=256)
+    log.info("training the verifier")
+    appearance.freeze_general_layers()
+    fit(appearance, appearance.loss, verifier_example, rate=6e-4, seconds=0.6 * seconds, batch_size=384)
+    for blend in BLENDS:
+        blended_detector, blended_verifier = _shipped_networks()
+        _move_towards(blended_detector, detector, blend)
+        _move_towards(blended_verifier, verifier, blend)
+        file = VerifierFile.from_graph(blended_verifier.graph(), load_verifier(shipped).spec)
+        yield file.embedded_in(export_detector(blended_detector))
+
+
+@torch.no_grad()
+def _most_like_drones(tracks: Sequence[RecordedTrack], appearance: nn.Module) -> list[RecordedTrack]:
+    """Return the tracks that look most like a drone for longest."""
+    rng = np.random.default_rng(0)
+
+    def likeness(track: RecordedTrack) -> float:
+        crops, views, _ = zip(*(recorded_example(track, rng) for _ in range(3)), strict=True)
+        logits = appearance(*(torch.tensor(np.array(each)).float() for each in (crops, views)))
+        return float(logits.softmax(dim=2)[..., : FIXED_WING + 1].sum(dim=2).mean()) ** 2 * len(track.indices)
+
+    labelled = [track for track in tracks if (track.class_ids != IGNORED).any()]
+    return heapq.nlargest(_MISTAKEN_TRACKS, labelled, key=likeness)
+
+
+def _shipped_networks() -> tuple[StarterNetwork, VerifierModule]:
+    """Return both networks in evaluation mode, so that one site does not change their batch norm's statistics."""
+    detector = load_weights(StarterNetwork(), SHIPPED / DETECTOR_FILE)
+    return detector, load_weights(VerifierModule(), SHIPPED / VERIFIER_FILE)
+
+
+@torch.no_grad()
+def _move_towards(network: nn.Module, target: nn.Module, fraction: float) -> None:
+    for parameter, wanted in zip(network.parameters(), target.parameters(), strict=True):
+        parameter.lerp_(wanted, fraction)

@@ -1,0 +1,1 @@
+"""Make new scenes from recorded and generated parts, so that a background never reveals an object's class."""
