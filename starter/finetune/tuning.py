@@ -82,17 +82,18 @@ def finetune(request: FinetuneRequest) -> Finetuned:
     """Learn from a site's footage. Raise `DroneEdgeError` if every result is worse than the shipped model."""
     flights, background, check = _find_clips(request)
     shipped = load_model()
-    surveys = [survey_clips(shipped, clips) for clips in (flights, background, check)]
+    flight_surveys = survey_clips(shipped, flights)
+    background_surveys = survey_clips(shipped, background)
+    drone_surveys = flight_surveys | survey_clips(shipped, check)
     rng = np.random.default_rng(0)
-    pools = [
-        (_FLIGHTS_WEIGHT, _excerpts(surveys[0], rng, has_drones=True)),
-        (_BACKGROUND_WEIGHT, _excerpts(surveys[1], rng, has_drones=False)),
-    ]
-    if flights and not pools[0][1]:
+    with_flights = _excerpts(flight_surveys, rng, has_drones=True)
+    drone_free = _excerpts(background_surveys, rng, has_drones=False)
+    if flights and not with_flights:
         raise InputError("the model follows nothing that flies in --flights, and they have no labels; label the drones")
-    library = Library([pool for pool in pools if pool[1]], rng)
-    before = Score.from_surveys(surveys[0] | surveys[2], surveys[1], count_generated_alerts(shipped, library))
-    for model in _candidates(library, pools[1][1], shipped, 60 * request.minutes):
+    pools = (_FLIGHTS_WEIGHT, with_flights), (_BACKGROUND_WEIGHT, drone_free)
+    library = Library([(weight, excerpts) for weight, excerpts in pools if excerpts], rng)
+    before = Score.from_surveys(drone_surveys, background_surveys, count_generated_alerts(shipped, library))
+    for model in _candidates(library, drone_free, shipped, 60 * request.minutes):
         drones = survey_clips(model, flights + check)
         after = Score.from_surveys(drones, survey_clips(model, background), count_generated_alerts(model, library))
         faults = "; ".join(after.faults(before))

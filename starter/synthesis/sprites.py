@@ -29,7 +29,7 @@ class Sprite:
     @classmethod
     def from_poses(cls, poses: Sequence[np.ndarray], class_id: int) -> "Sprite":
         """Measure the object, scale its contrast, and trim the space round it."""
-        peak = max(float(np.abs(pose[..., 0]).max()) for pose in poses) + 1e-6
+        peak = _peak_contrast(poses) + 1e-6
         opacity = np.maximum.reduce([pose[..., 1] for pose in poses])
         x, y, width, height = cv2.boundingRect((opacity > 0.3 * opacity.max()).astype(np.uint8))
         side = (int(1.3 * width) + 2 * _BORDER_PX, int(1.3 * height) + 2 * _BORDER_PX)
@@ -55,7 +55,7 @@ class Sprite:
             small = cv2.resize(pose, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
             padded = cv2.copyMakeBorder(small, 2, 2, 2, 2, cv2.BORDER_CONSTANT)
             poses.append(cv2.GaussianBlur(padded, (5, 5), blur_px))
-        peak = max(float(np.abs(pose[..., 0]).max()) for pose in poses) + 1e-6
+        peak = _peak_contrast(poses) + 1e-6
         poses = [pose * np.array([1 / peak, 1], np.float32) for pose in poses]
         return replace(self, poses=poses, size=(self.size[0] * scale, self.size[1] * scale))
 
@@ -78,7 +78,7 @@ class Sprite:
             decoded = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_UNCHANGED), np.float32)[shift:, shift:] - 128
             is_near = cv2.dilate((opacity > 0.1 * opacity.max()).astype(np.float32), np.ones((5, 5)))
             poses.append(np.dstack([decoded * is_near, opacity]))
-        peak = max(float(np.abs(pose[..., 0]).max()) for pose in poses)
+        peak = _peak_contrast(poses)
         if peak < _MIN_PEAK_LEVELS:
             return self
         return replace(self, poses=[pose * np.array([1 / peak, 1], np.float32) for pose in poses])
@@ -122,6 +122,10 @@ def cut_scrap(footage: Footage, rng: np.random.Generator) -> Sprite | None:
     opacity = cv2.GaussianBlur(opacity, (0, 0), 0.7)
     contrast = (patch - patch.mean() + rng.normal(0, patch.std())) * opacity
     return Sprite.from_poses([np.dstack([contrast, opacity]).astype(np.float32)], CLUTTER)
+
+
+def _peak_contrast(poses: Sequence[np.ndarray]) -> float:
+    return max(float(np.abs(pose[..., 0]).max()) for pose in poses)
 
 
 def _centred_contrast(frame: np.ndarray, centre: np.ndarray, size: tuple[int, int]) -> np.ndarray | None:
