@@ -6,10 +6,8 @@
 import math
 import os
 import time
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from drone_edge.alerts.engine import AlertEngine, TrackAlert
 from drone_edge.camera.recording import read_frames
@@ -28,11 +26,12 @@ from drone_edge.inference.worker_pool import can_share_frames, detect_in_paralle
 from drone_edge.model.file import Model
 from drone_edge.tracking.track import Track
 from drone_edge.tracking.tracker import Tracker, TrackerUpdate
-from drone_edge.verification.classifier import Classification, Withheld
+from drone_edge.verification.classifier import Classification
 from drone_edge.verification.crops import CpuCropper, Cropper
 from drone_edge.verification.file import load_verifier
 from drone_edge.verification.network import VerifierRunner
 from drone_edge.verification.policy import Policy
+from drone_edge.verification.reporting import Row, is_listed, is_overruled, reported_detections, reported_faint
 from drone_edge.verification.verifier import Verifier
 
 Polygon = Sequence[Sequence[float]]
@@ -226,7 +225,7 @@ class Pipeline:
         tracks = [
             Detection(classification.label, classification.confidence, track.box, track.id)
             for track, classification in visible.items()
-            if self._is_reported(track, classification)
+            if is_listed(self.policy, track, classification)
         ]
         ids_by_row = {row: track.id for row, track in tracked.tracks_by_row.items()}
         track_ids = tuple(map(ids_by_row.get, range(len(detections))))
@@ -234,10 +233,12 @@ class Pipeline:
         overruled = {
             row: visible[track]
             for row, track in tracked.tracks_by_row.items()
-            if track in visible and self._is_overruled(visible[track])
+            if track in visible and is_overruled(self.policy, visible[track])
         }
         classifications = {track.id: classification for track, classification in visible.items()}
-        reported = self._relabel(raw, overruled, tracked.duplicate_rows, tracked.tracks_by_faint_row.items())
+        reported = reported_detections(
+            self.policy, raw, overruled, tracked.duplicate_rows, self._faint_rows(raw, tracked)
+        )
         return FrameResult(frame, reported, tracks, alerts, self._alert_engine.open_alerts, raw, classifications)
 
     def _as_photo(self, result: FrameResult, cropper: Cropper) -> FrameResult:
@@ -247,7 +248,7 @@ class Pipeline:
             return replace(result, detections=raw)
         by_row = dict(enumerate(self._verifier.classify_photo(raw, result.frame, cropper)))
         by_id = {track_id: classified for row, classified in by_row.items() if (track_id := raw.track_ids[row])}
-        return replace(result, detections=self._relabel(raw, by_row), classifications=by_id)
+        return replace(result, detections=reported_detections(self.policy, raw, by_row), classifications=by_id)
 
     def _as_alerted(self, track: Track, classification: Classification) -> Classification:
         """Label a track as its alert is labelled, for as long as that is open."""
@@ -260,23 +261,13 @@ class Pipeline:
         confidence = classification.drone_confidence
         return classification._replace(label=label, class_id=class_id, confidence=confidence, withheld=None)
 
-    def _is_reported(self, track: Track, classification: Classification) -> bool:
-        """Return whether `tracks` lists a track. What the verifier takes from a user's detector is never hidden."""
-        if classification.withheld == Withheld.UNVERIFIED:
-            return not self.policy.needs_verifying(track.confidence, track.best_class)
-        return classification.withheld != Withheld.CLUTTER
-
-    def _is_overruled(self, classification: Classification) -> bool:
-        """Return whether the verifier's class replaces that of the track's detections."""
-        is_decided = self.policy.defers_to_verifier and classification.evidence is not None
-        return is_decided or classification.withheld == Withheld.VETOED
-
-    def _reports_faint(self, track: Track) -> bool:
-        """Return whether a faint box of a track is reported. An object scores less in a crop than in a whole frame."""
-        has_users_minimum = self.detector.options.min_score is not None
-        if has_users_minimum or self.policy.defers_to_verifier or not track.is_confirmed:
-            return False
-        return self._verifier.classify(track).withheld != Withheld.VETOED
+    def _faint_rows(self, detections: Detections, tracked: TrackerUpdate) -> Iterator[tuple[str, Row]]:
+        """Yield each faint box to report, after its track id. A user's own minimum score allows none."""
+        for index, track in tracked.tracks_by_faint_row.items():
+            if track.is_confirmed and self.detector.options.min_score is None:
+                classification = self._as_alerted(track, self._verifier.classify(track))
+                if row := reported_faint(self.policy, detections.faint_rows[index].tolist(), classification):
+                    yield track.id, row
 
     def _prioritise(self, visible: Mapping[Track, Classification]) -> None:
         """Say what each track is worth. Settled clutter gets few crops: if it moves, the motion detector finds it."""
@@ -289,25 +280,3 @@ class Pipeline:
         for row, track in tracked.tracks_by_row.items():
             if not track.is_confirmed:
                 track.priority = track.latest_score * (int(detections.rows[row, 5]) in self.policy.drone_classes)
-
-    def _relabel(
-        self,
-        raw: Detections,
-        overruled: Mapping[int, Classification],
-        duplicate_rows: Container[int] = (),
-        faint: Iterable[tuple[int, Track]] = (),
-    ) -> Detections:
-        """Give the overruled rows their new classes, and drop duplicates, clutter and what still needs verifying."""
-        kept = []
-        for row, (x1, y1, x2, y2, score, class_id) in enumerate(raw.rows.tolist()):
-            if classification := overruled.get(row):
-                score = classification.confidence
-                class_id = classification.class_id
-            elif row in duplicate_rows or self.policy.needs_verifying(score, int(class_id)):
-                continue
-            if class_id is not None:
-                kept.append(((x1, y1, x2, y2, score, class_id), raw.track_ids[row]))
-        kept += [(raw.faint_rows[row].tolist(), track.id) for row, track in faint if self._reports_faint(track)]
-        kept.sort(key=lambda pair: -pair[0][4])
-        rows = np.array([values for values, _ in kept], np.float32).reshape(-1, 6)
-        return replace(raw, rows=rows, track_ids=tuple(track_id for _, track_id in kept))

@@ -36,6 +36,15 @@ def by_own_detector(frames, score, half_px=10, pipeline=None, place=crossing):
         yield pipeline.update(frame, Detections(np.array([row], np.float32)))
 
 
+def clear_then_faint(pipeline, subject, clear_frames):
+    """Return the last result with a clear box, and the next, in which the object and a far spot are faint."""
+    *frames, last = list(film(subject, 3))[: clear_frames + 1]
+    *_, clear = by_own_detector(frames, 0.6, pipeline=pipeline)
+    x, y = crossing(last.captured.monotonic_s)
+    rows = np.array([(300, 10, 320, 30, 0.21, 0), (x - 10, y - 10, x + 10, y + 10, 0.2, 0)], np.float32)
+    return clear, pipeline.update(last, Detections(rows[:0], faint_rows=rows))
+
+
 def raised(results):
     return [alert for result in results for alert in result.alerts if alert.kind != "update"]
 
@@ -119,19 +128,20 @@ def test_a_users_detector_has_the_last_word_on_an_unfamiliar_drone(score, side):
         ({"model": bright_box_model(), "min_score": 0.25}, drone, 60, False),
         ({"model": bright_box_model()}, drone, 2, False),
         ({"model": bright_box_model()}, bird, 60, False),
-        ({}, drone, 60, False),
     ],
-    ids=["confirmed", "own minimum", "tentative", "vetoed", "starter"],
+    ids=["confirmed", "own minimum", "tentative", "vetoed"],
 )
 def test_a_faint_box_is_reported_if_it_continues_a_confirmed_track(options, subject, clear_frames, is_reported):
-    pipeline = Pipeline(**options)
-    *frames, last = list(film(subject, 3))[: clear_frames + 1]
-    *_, clear = by_own_detector(frames, 0.6, pipeline=pipeline)
-    x, y = crossing(last.captured.monotonic_s)
-    rows = np.array([(300, 10, 320, 30, 0.21, 0), (x - 10, y - 10, x + 10, y + 10, 0.2, 0)], np.float32)
-    reported = pipeline.update(last, Detections(rows[:0], faint_rows=rows)).detections
+    clear, faint = clear_then_faint(Pipeline(**options), subject, clear_frames)
     expected = [(pytest.approx(0.2), clear.raw_detections[0].track_id)] * is_reported
-    assert [(found.score, found.track_id) for found in reported] == expected
+    assert [(found.score, found.track_id) for found in faint.detections] == expected
+
+
+@pytest.mark.parametrize(("subject", "labels"), [(drone, ["drone"]), (bird, ["bird"]), (None, [])])
+def test_the_starters_faint_box_is_reported_as_the_verifier_named_its_track(subject, labels):
+    clear, faint = clear_then_faint(Pipeline(device="cpu"), subject, 60)
+    assert [found.label for found in faint.detections] == labels
+    assert faint.detections.rows[:, 4].tolist() == clear.detections.rows[:, 4].tolist()
 
 
 def test_a_vetoed_track_is_listed_with_its_reason():
