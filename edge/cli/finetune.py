@@ -23,10 +23,10 @@ def finetune(
     minutes: Annotated[float, Option(min=0.01, max=1440, help="How long to train.")] = 10,
 ) -> None:
     """Fine-tune the starter model and its verifier on a site's false alarms and flights."""
-    from drone_edge.starter.finetune import tuning
+    from drone_edge.starter.finetune import request, tuning
 
     shared.check_output(output, *background or (), *flights or (), *[check] if check else ())
-    result = tuning.finetune(tuning.FinetuneRequest(flights or (), background or (), check, minutes))
+    result = tuning.finetune(request.FinetuneRequest(flights or (), background or (), check, minutes))
     result.model.save(output)
     for line in result.lines():
         shared.show(line)

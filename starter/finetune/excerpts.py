@@ -20,6 +20,7 @@ from drone_edge.verification.sampler import SAMPLE_EVERY_S
 
 SIDE_PX = 384
 MAX_FRAMES = 16
+MAX_EXCERPTS = 150  # of the flights, and as many of the drone-free footage
 _SPACING = 30  # the frames from one excerpt of an object to the next
 _BGR_LEVELS = Normalisation("bgr", (0, 0, 0), (1, 1, 1))
 
@@ -35,7 +36,20 @@ class Start(NamedTuple):
     centre: tuple[float, float]  # in pixels, or in fractions of the frame if the priority is negative
 
 
-def propose_starts(clip: Clip, found: Survey, rng: np.random.Generator, *, has_drones: bool) -> Iterator[Start]:
+def choose_excerpts(surveys: Mapping[Clip, Survey], rng: np.random.Generator, *, has_drones: bool) -> list[Footage]:
+    """Return the excerpts of the highest priority in all of the clips."""
+    starts = [
+        each for clip, found in surveys.items() for each in _propose_starts(clip, found, rng, has_drones=has_drones)
+    ]
+    chosen = sorted(starts, key=lambda start: -start.priority)[:MAX_EXCERPTS]
+    return [
+        excerpt
+        for clip, found in surveys.items()
+        for excerpt in _cut_excerpts(clip, found, [each for each in chosen if each.clip is clip], has_drones=has_drones)
+    ]
+
+
+def _propose_starts(clip: Clip, found: Survey, rng: np.random.Generator, *, has_drones: bool) -> Iterator[Start]:
     """Yield a clip's drones, or else its tracks that look most like one and some random places."""
     if has_drones and clip.truth:
         for frame, labels in clip.frames():
@@ -51,7 +65,7 @@ def propose_starts(clip: Clip, found: Survey, rng: np.random.Generator, *, has_d
         yield Start(-rng.random(), clip, number, (rng.random(), rng.random()))
 
 
-def cut_excerpts(clip: Clip, found: Survey, starts: Sequence[Start], *, has_drones: bool) -> list[Footage]:
+def _cut_excerpts(clip: Clip, found: Survey, starts: Sequence[Start], *, has_drones: bool) -> list[Footage]:
     """Decode a clip, and return its excerpts with their labels."""
     guessed = _model_labels(found, has_drones=has_drones)
     excerpts: list[_Excerpt] = []

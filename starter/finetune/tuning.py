@@ -2,20 +2,15 @@
 
 import heapq
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import nn
 
-from drone_edge.calibration.data.clip import Clip, class_names_in
-from drone_edge.calibration.data.reader import read_labelled_set, read_set
-from drone_edge.camera.recording import UNSTAMPED_FPS
+from drone_edge.calibration.data.clip import class_names_in
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.model.file import Model, load_model
 from drone_edge.starter.checkpoint import DETECTOR_FILE, SHIPPED, VERIFIER_FILE, load_weights
@@ -23,9 +18,9 @@ from drone_edge.starter.classes import FIXED_WING, IGNORED
 from drone_edge.starter.detector import examples as detector_examples
 from drone_edge.starter.detector.export import export_detector
 from drone_edge.starter.detector.network import StarterNetwork
-from drone_edge.starter.finetune.excerpts import cut_excerpts, propose_starts
+from drone_edge.starter.finetune.excerpts import choose_excerpts
 from drone_edge.starter.finetune.gate import GENERATED_FLIGHTS, Score, count_generated_alerts, survey_clips
-from drone_edge.starter.finetune.survey import Survey
+from drone_edge.starter.finetune.request import FinetuneRequest, find_clips
 from drone_edge.starter.fit import fit
 from drone_edge.starter.footage import Footage
 from drone_edge.starter.synthesis.library import Library
@@ -38,24 +33,12 @@ from drone_edge.verification.file import VerifierFile, load_verifier
 
 log = logging.getLogger(__name__)
 
-MAX_FOOTAGE_MINUTES = 120
-MAX_EXCERPTS = 150  # of the flights, and as many of the drone-free footage
 # How far the weights go from the shipped ones to the tuned ones. A part of the way forgets less of other drones.
 BLENDS = (0.7, 0.35)
 _FLIGHTS_WEIGHT = 0.1  # beside the generated backgrounds' `GENERATED_WEIGHT`
 _BACKGROUND_WEIGHT = 0.3
 _MISTAKES_FRACTION = 0.15  # of the verifier's examples
 _MISTAKEN_TRACKS = 20
-
-
-@dataclass(frozen=True)
-class FinetuneRequest:
-    """The footage to learn from, and for how long."""
-
-    flights: Sequence[Path]
-    background: Sequence[Path]
-    check: Path | None
-    minutes: float
 
 
 class Finetuned(NamedTuple):
@@ -80,14 +63,14 @@ class Finetuned(NamedTuple):
 
 def finetune(request: FinetuneRequest) -> Finetuned:
     """Learn from a site's footage. Raise `DroneEdgeError` if every result is worse than the shipped model."""
-    flights, background, check = _find_clips(request)
+    flights, background, check = find_clips(request)
     shipped = load_model()
     flight_surveys = survey_clips(shipped, flights)
     background_surveys = survey_clips(shipped, background)
     drone_surveys = flight_surveys | survey_clips(shipped, check)
     rng = np.random.default_rng(0)
-    with_flights = _excerpts(flight_surveys, rng, has_drones=True)
-    drone_free = _excerpts(background_surveys, rng, has_drones=False)
+    with_flights = choose_excerpts(flight_surveys, rng, has_drones=True)
+    drone_free = choose_excerpts(background_surveys, rng, has_drones=False)
     if flights and not with_flights:
         raise InputError("the model follows nothing that flies in --flights, and they have no labels; label the drones")
     pools = (_FLIGHTS_WEIGHT, with_flights), (_BACKGROUND_WEIGHT, drone_free)
@@ -102,41 +85,6 @@ def finetune(request: FinetuneRequest) -> Finetuned:
             return Finetuned(model, before, after, len(flights) + len(with_drones))
         log.info("a candidate is refused: %s", faults)
     raise DroneEdgeError(f"refused: {faults}. Add --flights, or check that no drone is in --background")
-
-
-def _find_clips(request: FinetuneRequest) -> tuple[list[Clip], list[Clip], list[Clip]]:
-    if not request.flights and not request.background:
-        raise InputError("name drone-free footage with --background, video of drones with --flights, or both")
-    flights = {clip.path.resolve(): clip for path in request.flights for clip in read_set(path)}
-    background = {clip.path.resolve(): Clip(clip.path, {}) for path in request.background for clip in read_set(path)}
-    check = read_labelled_set(request.check) if request.check else []
-    if both := flights.keys() & background.keys():
-        raise InputError(f"{min(both)} is in both --flights and --background")
-    if still := next((clip for clip in (*flights.values(), *check) if clip.is_still), None):
-        raise InputError(f"{still.path} is a still, which raises no alert; --flights and --check take video")
-    minutes = sum(map(_duration_s, (*flights.values(), *background.values(), *check))) / 60
-    if minutes > MAX_FOOTAGE_MINUTES:
-        raise InputError(f"the footage lasts {minutes:.0f} minutes, and the limit is {MAX_FOOTAGE_MINUTES}")
-    return list(flights.values()), list(background.values()), check
-
-
-def _duration_s(clip: Clip) -> float:
-    if clip.is_still or clip.path.is_dir():
-        return (1 if clip.is_still else len(list(clip.path.iterdir()))) / UNSTAMPED_FPS
-    capture = cv2.VideoCapture(str(clip.path))
-    return max(capture.get(cv2.CAP_PROP_FRAME_COUNT), 0) / max(capture.get(cv2.CAP_PROP_FPS), 1)
-
-
-def _excerpts(surveys: Mapping[Clip, Survey], rng: np.random.Generator, *, has_drones: bool) -> list[Footage]:
-    starts = [
-        each for clip, found in surveys.items() for each in propose_starts(clip, found, rng, has_drones=has_drones)
-    ]
-    chosen = sorted(starts, key=lambda start: -start.priority)[:MAX_EXCERPTS]
-    return [
-        excerpt
-        for clip, found in surveys.items()
-        for excerpt in cut_excerpts(clip, found, [each for each in chosen if each.clip is clip], has_drones=has_drones)
-    ]
 
 
 def _candidates(library: Library, drone_free: Sequence[Footage], shipped: Model, seconds: float) -> Iterator[Model]:

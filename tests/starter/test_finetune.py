@@ -5,10 +5,11 @@ from PIL import Image
 from drone_edge.core.errors import DroneEdgeError, InputError
 from drone_edge.model.file import load_model
 from drone_edge.starter.classes import MULTIROTOR
-from drone_edge.starter.finetune import gate, tuning
+from drone_edge.starter.finetune import gate, request, tuning
 from drone_edge.starter.finetune.gate import Score
+from drone_edge.starter.finetune.request import FinetuneRequest
 from drone_edge.starter.finetune.survey import Survey
-from drone_edge.starter.finetune.tuning import FinetuneRequest, finetune
+from drone_edge.starter.finetune.tuning import finetune
 from drone_edge.starter.synthesis.library import Library
 from drone_edge.verification.file import load_verifier
 from tests.support import scenes
@@ -73,7 +74,7 @@ def test_unusable_footage_is_refused_before_any_training(site, flights, backgrou
 
 
 def test_too_much_footage_is_refused(site, monkeypatch):
-    monkeypatch.setattr(tuning, "MAX_FOOTAGE_MINUTES", 0.08)
+    monkeypatch.setattr(request, "MAX_FOOTAGE_MINUTES", 0.08)
     with pytest.raises(InputError, match="the limit is"):
         finetune(FinetuneRequest([site / "drone.mp4"], [site / "bird.mp4"], None, 60))
 
