@@ -58,6 +58,11 @@ class Detections:
         return self.rows[:, 5].astype(int)
 
 
+def widened(box: Box, margin_px: float) -> Box:
+    """Return a box with a margin on each side."""
+    return box[0] - margin_px, box[1] - margin_px, box[2] + margin_px, box[3] + margin_px
+
+
 def side_px(box: Box) -> float:
     """Return the length of a box's longer side."""
     width = box[2] - box[0]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drone_edge.core.detections import Box, clamp, overlapping_pairs, side_px
+from drone_edge.core.detections import Box, clamp, overlapping_pairs, side_px, widened
 from drone_edge.inference.scan import Canvas, Plan
 from drone_edge.model.spec import Size
 from drone_edge.plugins.preprocess import Rect, Region
@@ -19,6 +19,7 @@ from drone_edge.plugins.preprocess import Rect, Region
 _TILE_SEAM_PX = 2
 _CROP_SEAM_PX = 6
 _SAME_OBJECT = 0.25  # the fraction of a box that another must cover
+_CUT_PENALTY = 2
 _SPECK_PX = 32  # on the canvas. In a shrunk view, a smaller box is fine detail that an unscaled view shows better
 
 
@@ -38,7 +39,7 @@ class _FrameBox:
     score: float
     class_id: float
     region: Region | None  # that showed it. None if it is the predicted box of a track that had no crop
-    penalty: int  # for a poor view: 2 if the region's edge cuts it, and 1 if it is a speck or predicted
+    penalty: int  # for a poor view: `_CUT_PENALTY` if an edge cuts it, and 1 if it is a speck or predicted
     is_candidate: bool
 
 
@@ -57,7 +58,7 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
             is_too_small = is_shrunk and side_px(box) < plan.shrunk_from_px
             if left < right and top < bottom and not is_too_small:
                 is_speck = is_shrunk and max(x2 - x1, y2 - y1) < _SPECK_PX
-                penalty = 2 * _is_cut(box, region.source, frame_size, seam_px) + is_speck
+                penalty = _CUT_PENALTY * _is_cut(box, region.source, frame_size, seam_px) + is_speck
                 is_candidate = plan.is_packed and (penalty > 0 or len(regions) > 1)
                 mapped.append(_FrameBox(box, score, class_id, region, penalty, is_candidate))
     mapped += [_FrameBox(row[:4], row[4], row[5], None, 1, False) for row in plan.predicted_rows]
@@ -65,7 +66,14 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
         mapped = _suppress_across_regions(mapped)
     kept = sorted(mapped, key=attrgetter("score"), reverse=True)
     found = [(*each.box, each.score, each.class_id) for each in kept if not each.is_candidate]
-    return MergedRows(np.array(found, np.float32).reshape(-1, 6), [each.box for each in kept if each.is_candidate])
+    candidates = [_whole_object(each) for each in kept if each.is_candidate]
+    return MergedRows(np.array(found, np.float32).reshape(-1, 6), candidates)
+
+
+def _whole_object(candidate: _FrameBox) -> Box:
+    """Return where to look for a candidate. A box that was cut may show only a part of its object."""
+    is_cut = candidate.penalty >= _CUT_PENALTY
+    return widened(candidate.box, side_px(candidate.box) / 2) if is_cut else candidate.box
 
 
 def _regions_under(box: Box, canvas: Canvas) -> list[Region]:

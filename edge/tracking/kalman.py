@@ -1,5 +1,6 @@
 """The Kalman filter that predicts where a tracked object will be."""
 
+import math
 from dataclasses import dataclass
 
 INITIAL_SPEED_PX_S = 400.0  # raising it links faster objects, and more chance detections
@@ -28,6 +29,11 @@ class KalmanFilter:
         self.position_variance += seconds * (2 * self.covariance + seconds * (self.velocity_variance + noise / 3))
         self.covariance += seconds * (self.velocity_variance + noise / 2)
         self.velocity_variance += noise
+
+    def expected_error(self, seconds: float) -> float:
+        """Return how far off a prediction for this much later may be. It adds the last error, which shows a turn."""
+        variance = self.position_variance + seconds * (2 * self.covariance + seconds * self.velocity_variance)
+        return math.sqrt(variance) + abs(self.innovation)
 
     def update(self, measurement: complex, variance: float) -> None:
         """Correct the state with a measured position."""

@@ -17,8 +17,9 @@ from drone_edge.inference.scan import choose_scan, plan_scan
 from drone_edge.model.file import load_model
 from drone_edge.plugins.motion import grid_shape
 from drone_edge.plugins.preprocess import preprocess
-from drone_edge.synthetic.sky import SkyScene
+from drone_edge.synthetic.sky import SkyScene, backdrop
 from drone_edge.tracking.tracker import Tracker
+from tests.support import scenes
 from tests.support.models import bright_box_model, contrast_model, frame_of
 
 MODEL, FIXED = contrast_model(), contrast_model(any_size=False)
@@ -118,7 +119,7 @@ def test_a_gap_inside_the_sweeps_period_is_not_tiled_but_a_reconnect_is():
 @given(x=st.floats(-9, 1929), y=st.floats(-9, 1089), width=st.floats(1, 2500), height=st.floats(1, 1500))
 def test_a_crop_holds_its_box_and_fits_its_slot(x, y, width, height):
     box = np.array([[x - width / 2, y - height / 2, x + width / 2, y + height / 2]])
-    ((source, target, slot),) = CropChooser(HD, (512, 384)).crops_around(box.tolist())
+    ((source, target, slot),) = CropChooser(HD).crops_around(box.tolist())
     inside = box[0].clip(0, HD * 2)
     assert (corners([source])[0, :2] <= inside[:2]).all() and (corners([source])[0, 2:] >= inside[2:]).all()
     assert (corners([target])[0, 2:] <= slot).all() and slot[0] <= 512 and slot[1] <= 384
@@ -142,6 +143,18 @@ def test_a_fast_object_is_found_on_the_frame_that_it_enters_and_never_lost():
     paths = [[(30 * n, 900 - 14 * n)] if n > 4 else [] for n in range(40)]
     found, _ = watch(map(sky, paths))
     assert all(map(is_exactly, found, paths))
+
+
+@pytest.mark.parametrize("width", [90, 150])
+@pytest.mark.parametrize("swerve_px", [0, 120], ids=["straight", "swerving"])
+def test_a_near_fast_drone_is_found_on_nearly_every_frame(width, swerve_px):
+    def place(time_s):
+        return 900 * time_s - 150, 300 + swerve_px * math.sin(10 * time_s)
+
+    scene = backdrop((1280, 720), np.random.default_rng(1))
+    found, _ = watch(scenes.arrays(scenes.drone, 1.5, place=place, side=width, scene=scene), model=None)
+    hits = [(np.abs(each - place(n / 30)).max(axis=1) < width / 4).any() for n, each in enumerate(found)]
+    assert np.mean(hits[10:]) > 0.9
 
 
 def test_nothing_is_detected_on_a_seam():

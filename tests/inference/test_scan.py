@@ -48,7 +48,7 @@ def test_a_box_on_a_crops_edge_is_only_a_candidate_and_not_even_that_if_another_
     rows = [[84, 60, 94, 70, 0.9, 0], [140, 60, 150, 70, 0.5, 0], [194, 60, 204, 70, 0.7, 0]]
     found, candidates = merge_canvases([np.array(rows, np.float32)], Plan((512, 384), (crops,), True), (1920, 1080))
     assert found.tolist() == [[384, 260, 394, 270, 0.5, 0]]
-    assert candidates == [(902, 260, 912, 270)]
+    assert candidates == [(897, 255, 917, 275)], "twice its size, as it may be a part"
 
 
 @given(width=st.integers(1, 4000), height=st.integers(1, 2500), any_size=st.booleans())

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from drone_edge.core.detections import Box, clamp
+from drone_edge.core.detections import Box, clamp, widened
 from drone_edge.inference.scan import CROP_STEP_PX, ROW_PX
 from drone_edge.model.spec import Size
 from drone_edge.plugins.preprocess import Rect
 
 MIN_WIDTH_PX = 96
 MARGIN_PX = 16  # round a box; raising it follows sharper turns, with fewer crops on a canvas
-LARGEST_OBJECT_PX = 160  # a larger one is shrunk to this
+LARGEST_OBJECT_PX = 80  # a larger one is shrunk to this, because an object that fills its crop scores low
 # The exact centre is a corner of cells of stride 8, 16 and 32, where a model divides its score among four cells.
 _OFF_CENTRE_PX = 4
 # How far a crop may reach past the frame's edge. That part is padding, so no other crop touches that edge.
@@ -34,10 +34,8 @@ class Crop(NamedTuple):
 class CropChooser:
     """Chooses the crops of one frame. A box that an earlier crop shows well gets none."""
 
-    def __init__(self, frame_size: Size, canvas_size: Size) -> None:
+    def __init__(self, frame_size: Size) -> None:
         self._frame_size = frame_size
-        self._widest = min(canvas_size[0] // CROP_STEP_PX * CROP_STEP_PX - 2 * MARGIN_PX, LARGEST_OBJECT_PX)
-        self._tallest = min(canvas_size[1] // ROW_PX * ROW_PX - 2 * MARGIN_PX, LARGEST_OBJECT_PX)
         self._shown: list[Box] = []  # what each unscaled crop shows, less its margin
 
     def crops_around(self, boxes: Iterable[Box]) -> Iterator[Crop]:
@@ -54,24 +52,20 @@ class CropChooser:
 
     def leave_out(self, boxes: Iterable[Box]) -> None:
         """Give no crop to anything that lies on one of these boxes, or within the margin round it."""
-        self._shown += [(x1 - MARGIN_PX, y1 - MARGIN_PX, x2 + MARGIN_PX, y2 + MARGIN_PX) for x1, y1, x2, y2 in boxes]
+        self._shown += [widened(box, MARGIN_PX) for box in boxes]
 
     def _add_crop(self, x1: float, y1: float, x2: float, y2: float) -> Crop:
         width, height = max(x2 - x1, 1), max(y2 - y1, 1)
-        scale = min(self._widest / width, self._tallest / height, 1)
-        slot_width = max(_slot_length(width * scale, CROP_STEP_PX), MIN_WIDTH_PX)
-        slot_height = _slot_length(height * scale, ROW_PX)
+        scale = min(LARGEST_OBJECT_PX / max(width, height), 1)
+        steps = math.ceil((width * scale + 2 * MARGIN_PX) / CROP_STEP_PX)
+        slot_width = max(steps * CROP_STEP_PX, MIN_WIDTH_PX)
         x, source_width, target_x, target_width = _fit((x1 + x2) / 2, slot_width, scale, self._frame_size[0])
-        y, source_height, target_y, target_height = _fit((y1 + y2) / 2, slot_height, scale, self._frame_size[1])
+        y, source_height, target_y, target_height = _fit((y1 + y2) / 2, ROW_PX, scale, self._frame_size[1])
         if scale == 1:
             left, top = x - target_x + MARGIN_PX, y - target_y + MARGIN_PX
-            self._shown.append((left, top, left + slot_width - 2 * MARGIN_PX, top + slot_height - 2 * MARGIN_PX))
+            self._shown.append((left, top, left + slot_width - 2 * MARGIN_PX, top + ROW_PX - 2 * MARGIN_PX))
         source = Rect(x, y, source_width, source_height)
-        return Crop(source, Rect(target_x, target_y, target_width, target_height), (slot_width, slot_height))
-
-
-def _slot_length(object_px: float, step_px: int) -> int:
-    return math.ceil((object_px + 2 * MARGIN_PX) / step_px - 1e-4) * step_px
+        return Crop(source, Rect(target_x, target_y, target_width, target_height), (slot_width, ROW_PX))
 
 
 def _fit(centre: float, slot_px: int, scale: float, frame_px: int) -> tuple[int, int, int, int]:

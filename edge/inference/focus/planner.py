@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from drone_edge.core.detections import Box
+from drone_edge.core.detections import Box, side_px, widened
 from drone_edge.inference.focus.budget import choose_predicted, choose_tracks
 from drone_edge.inference.focus.crops import MIN_WIDTH_PX, Crop, CropChooser
 from drone_edge.inference.focus.motion import MotionDetector
@@ -22,6 +22,7 @@ OVERVIEW_SCALES = (1, 0.5)  # in turn. At half the size, even a drone that fills
 BUSY_FRACTION = 0.5  # a scene is busy once its crops take this much of the frame's pixels
 BUSY_MEMORY_S = 0.5  # that fraction is averaged over about this long
 _CELLS_PER_CROP = 8
+_TOLERATED_ERROR_PX = 8  # of a prediction. A crop's own margin covers this much
 
 
 class Planner:
@@ -85,8 +86,9 @@ class Planner:
         predicted = [track for track in steady if self._is_inside(boxes[track])]
         predicted_rows = tuple((*boxes.pop(track), *track.latest_match) for track in predicted)
         moved = [] if changes is None else self._motion.boxes(changes, elapsed_s, _CELLS_PER_CROP * self._max_crops)
-        chooser = CropChooser(self._frame_size, self._tiles.size)
-        crops = list(chooser.crops_around([*boxes.values(), *self._candidates]))
+        chooser = CropChooser(self._frame_size)
+        searched = [_search_box(track, box, elapsed_s) for track, box in boxes.items()]
+        crops = list(chooser.crops_around(searched + self._candidates))
         chooser.leave_out(row[:4] for row in predicted_rows)  # their own motion must not earn them a crop
         crops += islice(chooser.crops_around(moved), self._max_crops)
 
@@ -135,6 +137,12 @@ class Planner:
             packer.place(Crop.filling(piece, (piece.width, piece.height)))
             left_px -= progress_px
         return packer
+
+
+def _search_box(track: Track, predicted: Box, elapsed_s: float) -> Box:
+    """Widen a predicted box by its likely error. At most its size doubles, so a small object is not shrunk."""
+    excess_px = track.kalman.expected_error(elapsed_s) - _TOLERATED_ERROR_PX
+    return widened(predicted, min(excess_px, side_px(predicted) / 2)) if excess_px > 0 else predicted
 
 
 def _pixels(crops: list[Crop]) -> int:
