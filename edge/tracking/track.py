@@ -70,6 +70,10 @@ class Track:
         return self.is_confirmed and not self.detected.misses
 
     @property
+    def has_alert(self) -> bool:
+        return self.priority == math.inf
+
+    @property
     def best_class(self) -> int:
         return max(self.class_scores, key=self.class_scores.__getitem__)
 

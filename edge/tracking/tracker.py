@@ -98,7 +98,7 @@ class Tracker:
         self.is_full = excess > 0
         if not self.is_full:
             return set()
-        candidates = (track for track in self.tracks if track.priority < math.inf)
+        candidates = (track for track in self.tracks if not track.has_alert)
         dropped = set(heapq.nsmallest(min(excess, MAX_DROPPED), candidates, key=_likelihood))
         self.tracks = [track for track in self.tracks if track not in dropped]
         return dropped

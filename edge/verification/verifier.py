@@ -19,6 +19,7 @@ from drone_edge.verification.network import BATCH, VerifierRunner
 from drone_edge.verification.policy import Policy
 from drone_edge.verification.sampler import CROPS, CropSampler, TrackHistory, relative
 
+PIXELS_PER_BATCH = 1920 * 1088  # a larger frame holds more objects, so more of its tracks are sampled at once
 SAMPLES_PER_TURN = 8
 DRONE_PRIORITY_S = 3.0  # how far ahead in the queue a sure drone goes
 MIN_CONTRAST = 1.0  # in grey levels; a box with less in it tells nothing
@@ -59,7 +60,7 @@ class Verifier:
         time_s = frame.captured.monotonic_s
         if not (tracks and self._policy.is_verifiable and self._sampler.is_due(time_s)):
             return
-        if due := self._sample(self._take_turns(tracks, time_s), frame, cropper):
+        if due := self._sample(self._take_turns(tracks, frame), frame, cropper):
             subjects = [self._subjects[track] for track in due]
             scores = [{key: track.mean_score(total) for key, total in track.class_scores.items()} for track in due]
             evidence = self._run_network(subjects, [track.box for track in due], scores, frame, cropper)
@@ -83,12 +84,8 @@ class Verifier:
         boxes = [(x1, y1, x2, y2) for x1, y1, x2, y2, *_ in rows]
         scores = [{int(class_id): score} for *_, score, class_id in rows]
         subjects = [_Subject(TrackHistory(each)) for each in CropSampler().sample(boxes, frame.image, 0, cropper)]
-        batches = [slice(start, start + BATCH) for start in range(0, len(rows), BATCH)]
-        return [
-            self._classifier.by_verifier(evidence, "photo")
-            for batch in batches
-            for evidence in self._run_network(subjects[batch], boxes[batch], scores[batch], frame, cropper)
-        ]
+        evidence = self._run_network(subjects, boxes, scores, frame, cropper)
+        return [self._classifier.by_verifier(each, "photo") for each in evidence]
 
     def next_visit_s(self, track: Track) -> float:
         """Return when a track that is clutter next needs to be seen. It can wait once it has settled in one place."""
@@ -103,13 +100,17 @@ class Verifier:
             self._subjects.pop(track, None)
             self._turns.pop(track, None)
 
-    def _take_turns(self, tracks: Sequence[Track], time_s: float) -> list[Track]:
-        """Choose the tracks to sample: those that have waited longest, with likely drones moved ahead."""
+    def _take_turns(self, tracks: Sequence[Track], frame: Frame) -> list[Track]:
+        """Choose the tracks to sample: those that have waited longest, with likely drones moved ahead.
+
+        A drone that has alerted is not moved ahead, or the first drones of a swarm would keep the others waiting.
+        """
         for track in tracks:
             if track not in self._turns or not self._turns[track].samples_left:
-                queued_s = time_s - DRONE_PRIORITY_S * self.classify(track).drone_confidence
-                self._turns[track] = _Turn(queued_s, SAMPLES_PER_TURN)
-        chosen = heapq.nsmallest(BATCH, tracks, key=self._turns.__getitem__)
+                lead_s = 0 if track.has_alert else DRONE_PRIORITY_S * self.classify(track).drone_confidence
+                self._turns[track] = _Turn(frame.captured.monotonic_s - lead_s, SAMPLES_PER_TURN)
+        batches = math.ceil(math.prod(frame.image.size) / PIXELS_PER_BATCH)
+        chosen = heapq.nsmallest(BATCH * batches, tracks, key=self._turns.__getitem__)
         for track in chosen:
             self._turns[track].samples_left -= 1
         return chosen
@@ -133,6 +134,21 @@ class Verifier:
         return due
 
     def _run_network(
+        self,
+        subjects: Sequence[_Subject],
+        boxes: Sequence[Box],
+        mean_scores: Sequence[Mapping[int, float]],
+        frame: Frame,
+        cropper: Cropper,
+    ) -> list[Evidence]:
+        batches = (slice(start, start + BATCH) for start in range(0, len(subjects), BATCH))
+        return [
+            evidence
+            for batch in batches
+            for evidence in self._run_batch(subjects[batch], boxes[batch], mean_scores[batch], frame, cropper)
+        ]
+
+    def _run_batch(
         self,
         subjects: Sequence[_Subject],
         boxes: Sequence[Box],

@@ -12,6 +12,7 @@ from drone_edge.core.options import Sensitivity
 from drone_edge.model.file import STARTER
 from drone_edge.pipeline import Pipeline
 from drone_edge.synthetic import shapes
+from drone_edge.synthetic.sky import paste
 from drone_edge.tracking.kalman import KalmanFilter
 from drone_edge.tracking.track import Track
 from drone_edge.verification import file, network, verifier
@@ -220,6 +221,29 @@ def test_a_higher_sensitivity_alerts_sooner():
         alerts = raised(by_own_detector(film(drone, 4, side=8), 0.5, pipeline=Pipeline(sensitivity=sensitivity)))
         times_s.append(alerts[0].captured.monotonic_s if alerts else math.inf)
     assert times_s[0] >= times_s[1] >= times_s[2] < times_s[0]
+
+
+@pytest.mark.parametrize(("size", "most"), [((1920, 1080), 8), ((2560, 1440), 16), ((3840, 2160), 32)])
+def test_a_larger_frame_has_more_tracks_verified_at_once(size, most):
+    corners = 20 * np.indices((8, 5)).reshape(2, -1).T + 9
+    rows = np.column_stack([corners, corners + 8, np.full(40, 0.6), np.zeros(40)]).astype(np.float32)
+    pixels = np.random.default_rng(0).integers(200, size=size[::-1], dtype=np.uint8)
+    pipeline = Pipeline(bright_box_model())
+    *_, result = (pipeline.update(frame_of(pixels, number, fps=10), Detections(rows)) for number in range(3))
+    assert sum(each.evidence is not None for each in result.classifications.values()) == most
+
+
+def test_drones_that_have_alerted_keep_no_new_track_waiting():
+    corners = 30 * np.indices((3, 3)).reshape(2, -1).T + 20
+    scene = SKY.copy()
+    for corner in corners:
+        paste(scene, drone(0), corner + 12, 26)
+    rows = np.column_stack([corners, corners + 24, [0.95] * 8 + [0.4], np.zeros(9)]).astype(np.float32)
+    pipeline = Pipeline(bright_box_model())
+    frames = film(None, 2.2, fps=10, scene=scene)
+    results = [pipeline.update(frame, Detections(rows[: 8 + (frame.number >= 10)])) for frame in frames]
+    assert len(results[9].open_alerts) == 8
+    assert [each.evidence is not None for each in results[-1].classifications.values()] == [True] * 9
 
 
 def test_a_crowd_costs_a_bounded_number_of_samples_and_every_track_has_its_turn(monkeypatch):

@@ -59,18 +59,14 @@ def _is_due(track: Track, time_s: float) -> bool:
     misses = track.matched.misses
     if track.crop_due_s > time_s:
         return False
-    if misses > STALE_AFTER_MISSES and not _has_alert(track):
+    if misses > STALE_AFTER_MISSES and not track.has_alert:
         return misses % STALE_EVERY_FRAMES == 0
     return misses <= LOST_AFTER_MISSES or misses % LOST_EVERY_FRAMES == 0
 
 
 def _always_gets_crop(track: Track) -> bool:
     is_recent = track.detected.hits > 0 and track.detected.misses <= LOST_AFTER_MISSES
-    return _has_alert(track) or (is_recent and (track.priority >= LIKELY_PRIORITY or track.latest_score >= CLEAR_SCORE))
-
-
-def _has_alert(track: Track) -> bool:
-    return track.priority == math.inf
+    return track.has_alert or (is_recent and (track.priority >= LIKELY_PRIORITY or track.latest_score >= CLEAR_SCORE))
 
 
 def _worth(track: Track) -> float:
