@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from drone_edge.alerts.engine import AlertEngine, TrackAlert
 from drone_edge.camera.recording import read_frames
 from drone_edge.config.detection import AlertOptions, parse_options
-from drone_edge.core.detections import Detection, Detections
+from drone_edge.core.detections import Detection, Detections, Row
 from drone_edge.core.errors import InputError
 from drone_edge.core.frame import Frame, Timestamp
 from drone_edge.core.gain import AutoGain
@@ -31,7 +31,7 @@ from drone_edge.verification.crops import CpuCropper, Cropper
 from drone_edge.verification.file import load_verifier
 from drone_edge.verification.network import VerifierRunner
 from drone_edge.verification.policy import Policy
-from drone_edge.verification.reporting import Row, is_listed, is_overruled, reported_detections, reported_faint
+from drone_edge.verification.reporting import is_listed, is_overruled, reported_detections, reported_faint
 from drone_edge.verification.verifier import Verifier
 
 Polygon = Sequence[Sequence[float]]
@@ -236,9 +236,8 @@ class Pipeline:
             if track in visible and is_overruled(self.policy, visible[track])
         }
         classifications = {track.id: classification for track, classification in visible.items()}
-        reported = reported_detections(
-            self.policy, raw, overruled, tracked.duplicate_rows, self._faint_rows(raw, tracked)
-        )
+        faint = self._faint_rows(raw, tracked)
+        reported = reported_detections(self.policy, raw, overruled, tracked.duplicate_rows, faint)
         return FrameResult(frame, reported, tracks, alerts, self._alert_engine.open_alerts, raw, classifications)
 
     def _as_photo(self, result: FrameResult, cropper: Cropper) -> FrameResult:

@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from drone_edge.core.detections import Detections
+from drone_edge.core.detections import Detections, Row
 from drone_edge.core.options import UNIDENTIFIED
 from drone_edge.tracking.track import Track
 from drone_edge.verification.classifier import Classification, Withheld
 from drone_edge.verification.policy import Policy
-
-Row = tuple[float, ...]  # a box, a score and a class id
 
 
 def is_listed(policy: Policy, track: Track, classification: Classification) -> bool:

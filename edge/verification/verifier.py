@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +45,14 @@ class _Subject:
     classification: Classification | None = None  # if the verifier decides
 
 
+class _Query(NamedTuple):
+    """An object to run the network on, with its box and the detector's mean score for each class id."""
+
+    subject: _Subject
+    box: Box
+    mean_scores: Mapping[int, float]
+
+
 class Verifier:
     """Classifies one camera's tracks, at a cost that does not grow with their number."""
 
@@ -63,7 +72,8 @@ class Verifier:
         if due := self._sample(self._take_turns(tracks, frame), frame, cropper):
             subjects = [self._subjects[track] for track in due]
             scores = [{key: track.mean_score(total) for key, total in track.class_scores.items()} for track in due]
-            evidence = self._run_network(subjects, [track.box for track in due], scores, frame, cropper)
+            queries = list(map(_Query, subjects, [track.box for track in due], scores))
+            evidence = self._run_network(queries, frame, cropper)
             with host_lock:
                 for subject, latest in zip(subjects, evidence, strict=True):
                     subject.evidence = latest
@@ -84,7 +94,7 @@ class Verifier:
         boxes = [(x1, y1, x2, y2) for x1, y1, x2, y2, *_ in rows]
         scores = [{int(class_id): score} for *_, score, class_id in rows]
         subjects = [_Subject(TrackHistory(each)) for each in CropSampler().sample(boxes, frame.image, 0, cropper)]
-        evidence = self._run_network(subjects, boxes, scores, frame, cropper)
+        evidence = self._run_network(list(map(_Query, subjects, boxes, scores)), frame, cropper)
         return [self._classifier.by_verifier(each, "photo") for each in evidence]
 
     def next_visit_s(self, track: Track) -> float:
@@ -133,29 +143,12 @@ class Verifier:
                 due.append(track)
         return due
 
-    def _run_network(
-        self,
-        subjects: Sequence[_Subject],
-        boxes: Sequence[Box],
-        mean_scores: Sequence[Mapping[int, float]],
-        frame: Frame,
-        cropper: Cropper,
-    ) -> list[Evidence]:
-        batches = (slice(start, start + BATCH) for start in range(0, len(subjects), BATCH))
-        return [
-            evidence
-            for batch in batches
-            for evidence in self._run_batch(subjects[batch], boxes[batch], mean_scores[batch], frame, cropper)
-        ]
+    def _run_network(self, queries: Sequence[_Query], frame: Frame, cropper: Cropper) -> list[Evidence]:
+        batches = (queries[start : start + BATCH] for start in range(0, len(queries), BATCH))
+        return [evidence for batch in batches for evidence in self._run_batch(batch, frame, cropper)]
 
-    def _run_batch(
-        self,
-        subjects: Sequence[_Subject],
-        boxes: Sequence[Box],
-        mean_scores: Sequence[Mapping[int, float]],
-        frame: Frame,
-        cropper: Cropper,
-    ) -> list[Evidence]:
+    def _run_batch(self, queries: Sequence[_Query], frame: Frame, cropper: Cropper) -> list[Evidence]:
+        subjects, boxes, mean_scores = zip(*queries, strict=True)
         views = cut_views(boxes, frame.image.size, cropper)
         with host_lock:
             facts = [measure(subject.history, subject.evidence) for subject in subjects]
