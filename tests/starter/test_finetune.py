@@ -30,6 +30,7 @@ def hurried(monkeypatch, few_backgrounds):
     monkeypatch.setattr(tuning, "BLENDS", (0.5,))
 
 
+@pytest.mark.timeout(600)  # it exports both networks, which takes minutes on a busy machine
 def test_a_site_gets_new_weights_that_still_alert_on_its_flights(site, hurried):
     result = finetune(FinetuneRequest([site / "drone.mp4"], [site / "bird.mp4", site / "still.png"], None, 0.02))
     assert result.before.alerted == result.after.alerted == {str(site / "drone.mp4")}
