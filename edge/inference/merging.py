@@ -49,7 +49,7 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
     mapped = []
     for canvas, rows in zip(plan.canvases, canvas_rows, strict=True):
         for x1, y1, x2, y2, score, class_id in rows.tolist():
-            regions = _regions_under((x1 - seam_px, y1 - seam_px, x2 + seam_px, y2 + seam_px), canvas)
+            regions = _regions_under(widened((x1, y1, x2, y2), seam_px), canvas)
             if not regions:
                 continue
             region = regions[0]
