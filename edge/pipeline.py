@@ -152,24 +152,27 @@ class Pipeline:
     def update(self, frame: Frame, detections: Detections, cropper: Cropper | None = None) -> FrameResult:
         """Track a frame's detections, classify the tracks, and raise alerts. By default the CPU cuts their crops."""
         cropper = cropper or CpuCropper(frame.image)
-        with self.detector.stopwatch("tracking and rules"):
-            with host_lock:
-                detections = self._zoning.drop_masked(detections, frame.image.size)
-                tracked = self.tracker.update(detections, frame.captured.monotonic_s)
-                self._verifier.forget(tracked.ended)
+        stopwatch = self.detector.stopwatch
+        with stopwatch("tracking and rules"), host_lock:
+            detections = self._zoning.drop_masked(detections, frame.image.size)
+            tracked = self.tracker.update(detections, frame.captured.monotonic_s)
+            self._verifier.forget(tracked.ended)
             shown = [track for track in self.tracker.tracks if track.is_visible]
+        with stopwatch("verifier"):
             self._verifier.observe(shown, frame, cropper)
-            with host_lock:
-                visible = {track: self._verifier.classify(track) for track in shown}
-                alerts = self._alert_engine.update(visible, tracked.ended, frame)
-                visible = {track: self._as_alerted(track, classified) for track, classified in visible.items()}
-                self._prioritise(visible)
-                self._prioritise_tentative(tracked, detections)
-                self._frames += 1
-                self._latest = frame.captured
-                result = self._result(frame, detections, tracked, visible, alerts)
-            # A first frame may be a still image, whose tracks will never be classified.
-            return self._as_photo(result, cropper) if self._frames == 1 else result
+        with stopwatch("tracking and rules"), host_lock:
+            visible = {track: self._verifier.classify(track) for track in shown}
+            alerts = self._alert_engine.update(visible, tracked.ended, frame)
+            visible = {track: self._as_alerted(track, classified) for track, classified in visible.items()}
+            self._prioritise(visible)
+            self._prioritise_tentative(tracked, detections)
+            self._frames += 1
+            self._latest = frame.captured
+            result = self._result(frame, detections, tracked, visible, alerts)
+        if self._frames > 1:
+            return result
+        with stopwatch("verifier"):  # a first frame may be a still image, whose tracks will never be classified
+            return self._as_photo(result, cropper)
 
     def reset(self) -> list[TrackAlert]:
         """Forget the tracks, as before another video, and return the `end` of each alert that was open."""

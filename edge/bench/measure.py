@@ -98,6 +98,7 @@ def _summarise(timings: list[Timing], cameras: Iterable[str]) -> dict[str, Any]:
     for frame in frames:
         captures_s[frame.camera].append(frame.captured_s)
     inference_s = {timing.captured_s: timing.seconds for timing in inferences}
+    verifier_s = {timing.captured_s: timing.seconds for timing in stages["verifier"]}
     alerts = [alert for alert in alerts if alert.captured_s in inference_s]
     stage_ms = {stage: 1000 * sum(timing.seconds for timing in each) / len(frames) for stage, each in stages.items()}
     latencies_s = {
@@ -105,6 +106,9 @@ def _summarise(timings: list[Timing], cameras: Iterable[str]) -> dict[str, Any]:
         "capture to decision": [frame.seconds for frame in frames],
         "capture to broker": [alert.seconds for alert in alerts],
         "capture to broker, less inference": [alert.seconds - inference_s[alert.captured_s] for alert in alerts],
+        "capture to broker, less inference and verifier": [
+            alert.seconds - inference_s[alert.captured_s] - verifier_s[alert.captured_s] for alert in alerts
+        ],
     }
     return {
         "frames": len(frames),

@@ -3,7 +3,6 @@
 A frame seldom has more than a few dozen boxes. On so few, plain Python takes less time than NumPy's calls do.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -19,7 +18,6 @@ from drone_edge.plugins.preprocess import Rect, Region
 _TILE_SEAM_PX = 2
 _CROP_SEAM_PX = 6
 _SAME_OBJECT = 0.25  # the fraction of a box that another must cover
-_CUT_PENALTY = 2
 _SPECK_PX = 32  # on the canvas. In a shrunk view, a smaller box is fine detail that an unscaled view shows better
 
 
@@ -39,7 +37,8 @@ class _FrameBox:
     score: float
     class_id: float
     region: Region | None  # that showed it. None if it is the predicted box of a track that had no crop
-    penalty: int  # for a poor view: `_CUT_PENALTY` if an edge cuts it, and 1 if it is a speck or predicted
+    is_cut: bool  # by an edge of its region
+    is_rough: bool  # it is a speck in a shrunk view, or it is predicted
     is_candidate: bool
 
 
@@ -58,10 +57,13 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
             is_too_small = is_shrunk and side_px(box) < plan.shrunk_from_px
             if left < right and top < bottom and not is_too_small:
                 is_speck = is_shrunk and max(x2 - x1, y2 - y1) < _SPECK_PX
-                penalty = _CUT_PENALTY * _is_cut(box, region.source, frame_size, seam_px) + is_speck
-                is_candidate = plan.is_packed and (penalty > 0 or len(regions) > 1)
-                mapped.append(_FrameBox(box, score, class_id, region, penalty, is_candidate))
-    mapped += [_FrameBox(row[:4], row[4], row[5], None, 1, False) for row in plan.predicted_rows]
+                is_cut = _is_cut(box, region.source, frame_size, seam_px)
+                is_candidate = plan.is_packed and (is_cut or is_speck or len(regions) > 1)
+                mapped.append(_FrameBox(box, score, class_id, region, is_cut, is_speck, is_candidate))
+    mapped += [
+        _FrameBox(row[:4], row[4], row[5], region=None, is_cut=False, is_rough=True, is_candidate=False)
+        for row in plan.predicted_rows
+    ]
     if plan.predicted_rows or sum(map(len, plan.canvases)) > 1:
         mapped = _suppress_across_regions(mapped)
     kept = sorted(mapped, key=attrgetter("score"), reverse=True)
@@ -72,8 +74,7 @@ def merge_canvases(canvas_rows: Sequence[np.ndarray], plan: Plan, frame_size: Si
 
 def _whole_object(candidate: _FrameBox) -> Box:
     """Return where to look for a candidate. A box that was cut may show only a part of its object."""
-    is_cut = candidate.penalty >= _CUT_PENALTY
-    return widened(candidate.box, side_px(candidate.box) / 2) if is_cut else candidate.box
+    return widened(candidate.box, side_px(candidate.box) / 2) if candidate.is_cut else candidate.box
 
 
 def _regions_under(box: Box, canvas: Canvas) -> list[Region]:
@@ -112,11 +113,12 @@ def _is_cut(box: Box, source: Rect, frame_size: Size, seam_px: int) -> bool:
 
 
 def _suppress_across_regions(boxes: list[_FrameBox]) -> list[_FrameBox]:
-    """Run NMS between regions. The box with the lower penalty wins, and then the one with the higher score.
+    """Run NMS between regions. A whole box wins, then one that is not rough, and then the higher score.
 
     A candidate loses to any other box that it overlaps, and suppresses none.
     """
-    boxes = sorted(boxes, key=lambda each: (math.inf if each.is_candidate else each.penalty, -each.score))
+    boxes = sorted(boxes, key=attrgetter("score"), reverse=True)
+    boxes.sort(key=attrgetter("is_candidate", "is_cut", "is_rough"))
     suppressed = set()
     for first, second in overlapping_pairs([each.box for each in boxes]):
         if first not in suppressed and _suppresses(boxes[first], boxes[second]):
@@ -131,7 +133,7 @@ def _suppresses(better: _FrameBox, worse: _FrameBox) -> bool:
         return False
     shared = _overlap(better.box, worse.box)
     smaller, larger = sorted((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (better.box, worse.box))
-    return shared > _SAME_OBJECT * smaller and (worse.penalty > 0 or shared > 0.1 * larger)
+    return shared > _SAME_OBJECT * smaller and (worse.is_cut or worse.is_rough or shared > 0.1 * larger)
 
 
 def _corners(rect: Rect) -> Box:

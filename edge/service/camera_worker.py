@@ -154,7 +154,7 @@ class CameraWorker:
         self._set_up_size = frame.image.size
 
         stages = self._pipeline.detector.stopwatch.lap()
-        self._inference_s = busy_s - stages["tracking and rules"]
+        self._inference_s = busy_s - stages["verifier"] - stages["tracking and rules"]
         captured_s = frame.captured.monotonic_s
         latency_s = time.monotonic() - captured_s
         for stage, seconds in (stages | {"inference": self._inference_s, "frame": latency_s}).items():

@@ -22,7 +22,7 @@ class Timing(NamedTuple):
     """How long one stage took for one frame.
 
     The stage `frame` runs from capture until tracking is done, and `alert` from capture until the broker has answered.
-    `inference` is the detector alone. Its parts are stages too, as is `tracking and rules`.
+    `inference` is the detector alone. Its parts are stages too, as are `verifier` and `tracking and rules`.
     """
 
     stage: str

@@ -26,14 +26,13 @@ class KalmanFilter:
         # A fast object is a near one, whose turns also cover more pixels.
         noise = (PROCESS_NOISE_PX2_S3 + 4 * abs(self.velocity) ** 2) * seconds
         self.position += self.velocity * seconds
-        self.position_variance += seconds * (2 * self.covariance + seconds * (self.velocity_variance + noise / 3))
+        self.position_variance = self._coasting_variance(seconds) + seconds**2 * noise / 3
         self.covariance += seconds * (self.velocity_variance + noise / 2)
         self.velocity_variance += noise
 
     def expected_error(self, seconds: float) -> float:
         """Return how far off a prediction for this much later may be. It adds the last error, which shows a turn."""
-        variance = self.position_variance + seconds * (2 * self.covariance + seconds * self.velocity_variance)
-        return math.sqrt(variance) + abs(self.innovation)
+        return math.sqrt(self._coasting_variance(seconds)) + abs(self.innovation)
 
     def update(self, measurement: complex, variance: float) -> None:
         """Correct the state with a measured position."""
@@ -44,3 +43,7 @@ class KalmanFilter:
         self.velocity_variance -= self.covariance**2 / innovation_variance
         self.position_variance *= variance / innovation_variance
         self.covariance *= variance / innovation_variance
+
+    def _coasting_variance(self, seconds: float) -> float:
+        """Return the position's variance this much later, if the object keeps its velocity."""
+        return self.position_variance + seconds * (2 * self.covariance + seconds * self.velocity_variance)

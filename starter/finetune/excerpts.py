@@ -33,7 +33,7 @@ class Start(NamedTuple):
     priority: float
     clip: Clip
     frame_number: int
-    centre: tuple[float, float]  # in pixels, or in fractions of the frame if the priority is negative
+    centre: tuple[float, float] | None  # in pixels. None is a random place
 
 
 def choose_excerpts(surveys: Mapping[Clip, Survey], rng: np.random.Generator, *, has_drones: bool) -> list[Footage]:
@@ -42,11 +42,12 @@ def choose_excerpts(surveys: Mapping[Clip, Survey], rng: np.random.Generator, *,
         each for clip, found in surveys.items() for each in _propose_starts(clip, found, rng, has_drones=has_drones)
     ]
     chosen = sorted(starts, key=lambda start: -start.priority)[:MAX_EXCERPTS]
-    return [
-        excerpt
-        for clip, found in surveys.items()
-        for excerpt in _cut_excerpts(clip, found, [each for each in chosen if each.clip is clip], has_drones=has_drones)
-    ]
+    excerpts = []
+    for clip, found in surveys.items():
+        excerpts += _cut_excerpts(
+            clip, found, [each for each in chosen if each.clip is clip], rng, has_drones=has_drones
+        )
+    return excerpts
 
 
 def _propose_starts(clip: Clip, found: Survey, rng: np.random.Generator, *, has_drones: bool) -> Iterator[Start]:
@@ -62,15 +63,17 @@ def _propose_starts(clip: Clip, found: Survey, rng: np.random.Generator, *, has_
                 priority = rng.random() if has_drones else track.peak_confidence / (index + 1)
                 yield Start(priority, clip, number, _row(box, CLUTTER)[:2])
     for number in range(0, 0 if has_drones else found.frame_count, 2 * _SPACING):
-        yield Start(-rng.random(), clip, number, (rng.random(), rng.random()))
+        yield Start(-rng.random(), clip, number, None)
 
 
-def _cut_excerpts(clip: Clip, found: Survey, starts: Sequence[Start], *, has_drones: bool) -> list[Footage]:
+def _cut_excerpts(
+    clip: Clip, found: Survey, starts: Sequence[Start], rng: np.random.Generator, *, has_drones: bool
+) -> list[Footage]:
     """Decode a clip, and return its excerpts with their labels."""
     guessed = _model_labels(found, has_drones=has_drones)
     excerpts: list[_Excerpt] = []
     for frame, labels in clip.frames() if starts else ():
-        excerpts += [_Excerpt(_window(start, frame)) for start in starts if start.frame_number == frame.number]
+        excerpts += [_Excerpt(_window(start, frame, rng)) for start in starts if start.frame_number == frame.number]
         rows = _labelled_drones(labels) if has_drones and clip.truth else guessed.get(frame.number, [])
         for excerpt in excerpts:
             # A frame in which the drone was missed must not be learned as empty.
@@ -109,10 +112,10 @@ class _Excerpt:
             self.objects.append(objects[((objects[:, :2] > 0) & (objects[:, :2] < (width, height))).all(axis=1)])
 
 
-def _window(start: Start, frame: Frame) -> Rect:
+def _window(start: Start, frame: Frame, rng: np.random.Generator) -> Rect:
     frame_size = np.array(frame.image.size)
     size = np.minimum(frame_size, SIDE_PX)
-    centre = start.centre * (frame_size if start.priority < 0 else np.ones(2))
+    centre = np.array(start.centre or rng.uniform(0, frame_size))
     return Rect(*(centre - size / 2).clip(0, frame_size - size).astype(int).tolist(), *size.tolist())
 
 

@@ -31,10 +31,11 @@ def test_bench_measures_each_camera_and_keeps_its_alerts_from_the_real_broker(be
     result = json.loads(bench("--camera", BALL, "--camera", BALL, "--seconds", "2.5", "--json"))
     assert sorted(result["fps"]) == ["cam0", "cam1"]
     assert all(0 < fps < 40 for fps in result["fps"].values())
-    assert {"preprocessing", "network", "NMS", "tracking and rules"} <= set(result["stage_ms"])
+    assert {"preprocessing", "network", "NMS", "verifier", "tracking and rules"} <= set(result["stage_ms"])
     latency = result["latency_ms"]
     assert 0 < latency["inference"]["p50"] <= latency["capture to decision"]["p50"]
-    assert latency["capture to broker"]["p99"] > latency["capture to broker, less inference"]["p99"] > 0
+    whole, less_detector, less_both = (each["p99"] for name, each in latency.items() if "broker" in name)
+    assert whole > less_detector >= less_both > 0
     assert result["memory_mb"]["peak_resident"] > 50
     assert not centre.messages
     assert not list(tmp_path.rglob("outbox*"))
