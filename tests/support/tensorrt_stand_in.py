@@ -275,11 +275,42 @@ class SerialGpu(Gpu):
         self._lock.release()
 
 
+class GuardedGpu(Gpu):
+    """Allocates and frees only between the workers' batches.
+
+    pycuda keeps the GIL in those calls. The driver may wait in them for the stand-in's network, which needs the GIL.
+    """
+
+    _lock = threading.RLock()
+
+    def __enter__(self):
+        if threading.current_thread().name == "GPU worker":
+            self._lock.acquire()
+        return super().__enter__()
+
+    def __exit__(self, *_):
+        super().__exit__()
+        if threading.current_thread().name == "GPU worker":
+            self._lock.release()
+
+    def allocate(self, *arguments):
+        with self._lock:
+            return super().allocate(*arguments)
+
+    def host_array(self, *arguments):
+        with self._lock:
+            return super().host_array(*arguments)
+
+    def close(self):
+        with self._lock:
+            super().close()
+
+
 def install(monkeypatch, make_gpu, version="10.16.1", faults=None):
     """Replace TensorRT with the stand-in. Return a list that gains each GPU that the product opens."""
     gpus = []
-    if make_gpu is Gpu and os.environ.get("UNDER_SANITIZER"):
-        make_gpu = SerialGpu
+    if make_gpu is Gpu:
+        make_gpu = SerialGpu if os.environ.get("UNDER_SANITIZER") else GuardedGpu
 
     def open_gpu():
         gpus.append(gpu := make_gpu())
