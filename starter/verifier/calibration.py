@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 # The mix of tracks for which `confidence` is a probability. It is indexed by class id.
 CLASS_PRIORS = (0.25, 0.03, 0.16, 0.1, 0.05, 0.41)
 # In the held-out video, most of which has a bird or an aircraft in view. Other scenes give more.
-FALSE_ALERTS_PER_HOUR = {Sensitivity.LOW: 0.1, Sensitivity.MEDIUM: 0.5, Sensitivity.HIGH: 2.5}
+FALSE_ALERTS_PER_HOUR = {Sensitivity.LOW: 0.02, Sensitivity.MEDIUM: 0.1, Sensitivity.HIGH: 0.5}
 VETOED_DRONE_FRACTIONS = {Sensitivity.LOW: 0.08, Sensitivity.MEDIUM: 0.04, Sensitivity.HIGH: 0.01}
 # The held-out footage is like that of training, so a cue errs less there than at a new site.
 # This is the extra error of each of `CUES`, as a standard deviation of log-probability.
