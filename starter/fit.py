@@ -32,10 +32,12 @@ def fit(
     rate: float,
     seconds: float,
     batch_size: int,
+    pretrained_factor: float = 1,
 ) -> None:
     """Train a network for a time, in the mode that it is in, and on the GPU if there is one.
 
     `loss` takes a batch, and returns terms to add up. A CPU takes an eighth of `batch_size`, at a lower rate.
+    `pretrained_factor` lowers the rate of pretrained layers, so that they keep what they know of other scenes.
     """
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cpu":
@@ -43,7 +45,7 @@ def fit(
         rate /= math.sqrt(_CPU_BATCH_DIVISOR)
     torch.backends.cudnn.benchmark = True
     network.to(device, memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(_parameter_groups(network), weight_decay=0.05, fused=True)
+    optimiser = torch.optim.AdamW(_parameter_groups(network, pretrained_factor), weight_decay=0.05, fused=True)
     with _ExamplePool(generate, device) as pool:
         started = logged = time.monotonic()
         losses = []
@@ -66,12 +68,12 @@ def fit(
     network.to("cpu", memory_format=torch.contiguous_format).eval()
 
 
-def _parameter_groups(network: nn.Module) -> list[dict]:
-    """Give pretrained layers a lower rate, so that they keep what they know of other scenes."""
-    groups: dict[bool, list[nn.Parameter]] = {}
+def _parameter_groups(network: nn.Module, pretrained_factor: float) -> list[dict]:
+    """Group the parameters by the factor of their rate."""
+    groups: dict[float, list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
-        groups.setdefault("pretrained" in name, []).append(parameter)
-    return [{"params": group, "rate_factor": 0.25 if is_slow else 1} for is_slow, group in groups.items()]
+        groups.setdefault(pretrained_factor if "pretrained" in name else 1, []).append(parameter)
+    return [{"params": group, "rate_factor": factor} for factor, group in groups.items()]
 
 
 class _Chunks(IterableDataset):

@@ -50,7 +50,8 @@ def train_verifier(data: Path, folder: Path, minutes: float) -> None:
     if not torch.cuda.is_available():
         appearance.freeze_general_layers()
     generate = AppearanceExamples(library, tracks).generate
-    fit(appearance, appearance.loss, generate, rate=3e-3, seconds=60 * minutes - flight_s, batch_size=768)
+    appearance_s = 60 * minutes - flight_s
+    fit(appearance, appearance.loss, generate, rate=3e-3, seconds=appearance_s, batch_size=768, pretrained_factor=0.04)
     save_weights(verifier, path)
 
 

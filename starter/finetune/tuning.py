@@ -105,7 +105,15 @@ def _candidates(library: Library, drone_free: Sequence[Footage], shipped: Model,
     fit(detector, detector.loss, generate, rate=3e-4, seconds=0.4 * seconds, batch_size=256)
     log.info("training the verifier")
     appearance.freeze_general_layers()
-    fit(appearance, appearance.loss, verifier_example, rate=6e-4, seconds=0.6 * seconds, batch_size=384)
+    fit(
+        appearance,
+        appearance.loss,
+        verifier_example,
+        rate=6e-4,
+        seconds=0.6 * seconds,
+        batch_size=384,
+        pretrained_factor=0.25,
+    )
     for blend in BLENDS:
         blended_detector, blended_verifier = _shipped_networks()
         _move_towards(blended_detector, detector, blend)

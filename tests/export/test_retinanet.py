@@ -43,6 +43,12 @@ def torchvision_retinanet(block, blocks, layers, top, sizes=None, ratios=None, n
     return detection.RetinaNet(backbone, 3, anchor_generator=anchors, head=head, **options)
 
 
+def with_short_towers(network):
+    for tower in (network.head.classification_head, network.head.regression_head):
+        del tower.conv[1:]  # each is traced again for every level, which takes most of the time
+    return network
+
+
 def check_against_torchvision(network, size, export, detect, *options, assert_builds=assert_builds_in_fp16_and_int8):
     pixels = scene(size)
     rescale_weights(network, lambda: network(tensor(pixels)), HEADS)
@@ -58,9 +64,7 @@ def check_against_torchvision(network, size, export, detect, *options, assert_bu
 def test_standard_form_scaled_as_torchvision_scales(export, detect):
     top = LastLevelP6P7(32, 32)
     network = torchvision_retinanet(Bottleneck, [1, 1, 2, 1], [2, 3, 4], top, channels=32, min_size=200, max_size=333)
-    for tower in (network.head.classification_head, network.head.regression_head):
-        del tower.conv[1:]  # each is traced again for every level, which takes most of the time
-    check_against_torchvision(network, (480, 270), export, detect, "--size", "333x200")
+    check_against_torchvision(with_short_towers(network), (480, 270), export, detect, "--size", "333x200")
 
 
 def test_v2_form_with_its_own_nms_settings(export, detect, assert_builds):
@@ -74,7 +78,9 @@ def test_v2_form_with_its_own_nms_settings(export, detect, assert_builds):
     top, norm = LastLevelP6P7(512, 64), partial(torch.nn.GroupNorm, 32)
     network = torchvision_retinanet(BasicBlock, [1] * 4, [2, 3, 4], top, norm=norm, channels=64, **settings)
     options = "--min-score", 0.02, "--top-k", 30, "--iou", 0.3, "--max-detections", 50
-    check_against_torchvision(network, (300, 190), export, detect, *options, assert_builds=assert_builds)
+    check_against_torchvision(
+        with_short_towers(network), (300, 190), export, detect, *options, assert_builds=assert_builds
+    )
 
 
 @pytest.mark.parametrize("is_pruned", [pytest.param(False, marks=pytest.mark.slow), True])
@@ -83,7 +89,9 @@ def test_p2_added_with_small_anchors(export, detect, assert_builds, is_pruned):
     sizes, ratios = ((6, 11, 20),) * levels, ((0.4, 0.8),) * levels
     network = torchvision_retinanet(BasicBlock, [1] * 4, [1, 2, 3, 4], top, sizes, ratios, channels=32, min_size=130)
     options = "--anchor-sizes", "6,11,20", "--aspect-ratios", "0.4, 0.8"
-    check_against_torchvision(network, (200, 130), export, detect, *options, assert_builds=assert_builds)
+    check_against_torchvision(
+        with_short_towers(network), (200, 130), export, detect, *options, assert_builds=assert_builds
+    )
 
 
 def check_streaming(design, lag, export, assert_builds=assert_builds_in_fp16_and_int8):
