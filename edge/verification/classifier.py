@@ -18,6 +18,7 @@ OTHER_CLASS_WEIGHT = 1.5  # how much the other classes count against a drone; ra
 KEEP_FRACTION = 0.15  # an alert ends when a drone has less than this much of the scores, or of the probability
 DOUBTFUL_SCORE = 0.5  # under this mean score, a static bird or aircraft is vetoed if it looks like clutter
 MIN_CLUTTER_SPAN_PX = 8.0  # a smaller drone may look like a lamp or a far car, so that is no reason for a veto
+WINGED_DRONE_FRACTION = 0.05  # of what looks like an airplane; raising it lets more aircraft past the veto
 
 # When the verifier decides. A wrong name for a drone does more harm than no name, so the other classes need more.
 MIN_PROBABILITIES = {DRONE_LABEL: 0.7, CLUTTER_LABEL: 0.5}
@@ -91,7 +92,7 @@ class Classifier:
         The surer the detector is, the surer the verifier must be. How the object flies does not count.
         """
         detected = self.by_detector(track)._replace(evidence=evidence)
-        probabilities = _by_label(evidence, "veto")
+        probabilities = _with_winged_drones(_by_label(evidence, "veto"))
         if detected.withheld == Withheld.OTHER_CLASS:
             return self._vetoed(detected, probabilities) if _is_clutter(detected, evidence, probabilities) else detected
         if evidence.facts.span_px < MIN_CLUTTER_SPAN_PX:
@@ -185,6 +186,15 @@ def _by_label(evidence: Evidence, decision: str) -> dict[str, float]:
     for label, probability in zip(VERIFIER_LABELS, evidence.probabilities(decision), strict=True):
         probabilities[label] += probability
     return probabilities
+
+
+def _with_winged_drones(probabilities: dict[str, float]) -> dict[str, float]:
+    """Move a part of the probability of an airplane to the drone. The verifier has seen no real drone with wings."""
+    moved = WINGED_DRONE_FRACTION * probabilities["airplane"]
+    return probabilities | {
+        "airplane": probabilities["airplane"] - moved,
+        DRONE_LABEL: probabilities[DRONE_LABEL] + moved,
+    }
 
 
 def _without_clutter(probabilities: dict[str, float]) -> dict[str, float]:

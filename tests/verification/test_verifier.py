@@ -122,6 +122,11 @@ def test_a_users_detector_has_the_last_word_on_an_unfamiliar_drone(score, side):
     assert alert.captured.monotonic_s < 0.5
 
 
+def test_a_doubtful_drone_that_looks_like_an_airplane_is_vetoed():
+    results = list(by_own_detector(film(lambda _: AIRPLANE, 1), 0.5))
+    assert (raised(results), [track.label for track in results[-1].tracks]) == ([], ["airplane"])
+
+
 @pytest.mark.parametrize(
     ("options", "subject", "clear_frames", "is_reported"),
     [
